@@ -1,0 +1,10 @@
+//! Edits of relocatable ELF objects that save running the compiler again. All are deterministic.
+
+mod embed;
+mod merge;
+mod relocatable;
+mod rename;
+
+pub use embed::embed_fat_binary;
+pub use merge::merge_metadata;
+pub use rename::rename;
