@@ -159,7 +159,7 @@ impl<'a> Image<'a> {
     fn load_symbols(&mut self, elf: &Elf<'a>) -> Result<()> {
         // A stripped file has only the second table.
         for table in [elf.symbols(elf::SHT_SYMTAB)?, elf.symbols(elf::SHT_DYNSYM)?] {
-            for (index, symbol) in table.enumerate() {
+            for (index, symbol) in table.enumerate().skip(1) {
                 let Place::Address(address) = place_of(elf, &table, index)? else { continue };
                 let name = table.symbol_name(LE, symbol).map_err(damaged)?;
                 if name.ends_with(b".kd") {
