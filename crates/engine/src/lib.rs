@@ -1,1 +1,46 @@
+//! Runs actions once: keys, the content-addressed store, the scheduler and the local executor.
+//!
+//! A build is a list of [`Goal`]s. Each gets a [`Task`], through which ordinary blocking code runs [`Action`]s,
+//! fans out with [`Task::map`], and remembers whole groups of steps with [`Task::memo`].
 
+mod action;
+mod blob;
+mod build;
+mod digest;
+mod error;
+mod execute;
+mod explain;
+mod key;
+mod limits;
+mod local;
+mod memo;
+mod observe;
+mod process;
+mod progress;
+mod prune;
+mod publish;
+mod roots;
+mod scheduler;
+mod stamps;
+mod store;
+mod task;
+
+pub use action::{Action, Cost, Discover, Discovered, Outputs};
+pub use blob::Blob;
+pub use build::{Engine, Event, Goal, Options};
+pub use digest::Digest;
+pub use error::{Error, Result};
+pub use jobserver::Client as Jobserver;
+pub use key::Key;
+pub use limits::available_memory;
+pub use progress::Progress;
+pub use prune::Usage;
+pub use publish::{Mode, write_if_changed};
+pub use roots::Roots;
+pub use store::Store;
+pub use task::Task;
+
+/// A poisoned lock means that another thread panicked, and that panic ends the build.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,66 @@
+use std::{
+    io::{self, Read},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use tempfile::TempPath;
+
+use crate::{Digest, Result};
+
+/// Immutable content with its digest. Cloning is cheap.
+#[derive(Clone, Debug)]
+pub struct Blob {
+    pub(crate) digest: Digest,
+    pub(crate) place: Place,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Place {
+    Memory(Arc<Vec<u8>>),
+    /// In the build's scratch folder, until the last clone is dropped.
+    Scratch(Arc<TempPath>),
+    Stored(PathBuf),
+}
+
+impl Blob {
+    pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
+        let bytes = bytes.into();
+        Self { digest: Digest::of(&bytes), place: Place::Memory(Arc::new(bytes)) }
+    }
+
+    pub(crate) fn from_scratch_file(path: TempPath) -> Result<Self> {
+        let digest = Digest::of_reader(fs_err::File::open(&*path)?)?;
+        Ok(Self { digest, place: Place::Scratch(Arc::new(path)) })
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    pub fn reader(&self) -> Result<Box<dyn Read + '_>> {
+        Ok(match &self.place {
+            Place::Memory(bytes) => Box::new(io::Cursor::new(bytes.as_slice())),
+            Place::Scratch(path) => Box::new(fs_err::File::open(&***path)?),
+            Place::Stored(path) => Box::new(fs_err::File::open(path)?),
+        })
+    }
+
+    pub fn bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(self.digest.size as usize);
+        self.reader()?.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn text(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes()?).into_owned())
+    }
+
+    pub(crate) fn path(&self) -> Option<&Path> {
+        match &self.place {
+            Place::Memory(_) => None,
+            Place::Scratch(path) => Some(path),
+            Place::Stored(path) => Some(path),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The local executor: runs one action in a private folder.
+
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use fs_err::os::unix::fs::symlink;
+use tempfile::TempDir;
+
+use crate::{
+    Action, Blob, Error, Result, Roots, Store,
+    process::{self, Exit},
+    scheduler::Permit,
+    stamps::{FileTime, change_time},
+};
+
+const LOG: &str = "wk-log";
+
+/// Speeds a compiler up without touching what it writes: huge pages for its heap, which grows in large steps.
+const ALLOCATOR_TUNING: &str =
+    "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216:glibc.malloc.tcache_count=512";
+
+pub(crate) struct Sandbox {
+    folder: TempDir,
+    /// When the folder was made, by the clock that stamps files.
+    pub created: FileTime,
+}
+
+impl Sandbox {
+    pub fn new(action: &Action, roots: &Roots, store: &Store) -> Result<Self> {
+        let folder = TempDir::new_in(store.scratch())?;
+        let created = change_time(&fs_err::metadata(folder.path())?);
+        for (link, target) in roots.links() {
+            symlink(target, folder.path().join(link))?;
+        }
+        for name in action.inputs.keys().chain(&action.outputs) {
+            if let Some((parent, _)) = name.rsplit_once('/') {
+                fs_err::create_dir_all(folder.path().join(parent))?;
+            }
+        }
+        for (name, blob) in &action.inputs {
+            let place = folder.path().join(name);
+            match blob.path() {
+                Some(path) => symlink(path, place)?,
+                None => fs_err::write(place, blob.bytes()?)?,
+            }
+        }
+        Ok(Self { folder, created })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Returns how the command ended and what it printed.
+    pub fn run(&self, action: &Action, roots: &Roots, permit: &Permit) -> Result<(Exit, String)> {
+        let name = action.args.first().map_or("", String::as_str);
+        let program = roots.real(name).unwrap_or_else(|| self.path().join(name));
+        let log = fs_err::File::create(self.path().join(LOG))?.into_file();
+        let mut command = Command::new(&program);
+        command.args(action.args.iter().skip(1)).current_dir(self.path());
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        command.env_clear().env("TMPDIR", self.path());
+        if action.estimate.seconds >= 1.0 {
+            command.env("GLIBC_TUNABLES", ALLOCATOR_TUNING);
+        }
+        // It only says where this machine keeps the libraries, whose content is among the action's reads.
+        command
+            .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)))
+            .envs(&action.env);
+        let exit = process::run(&mut command, permit).map_err(|error| {
+            std::io::Error::new(error.kind(), format!("cannot run `{}`: {error}", program.display()))
+        })?;
+        Ok((exit, String::from_utf8_lossy(&fs_err::read(self.path().join(LOG))?).into_owned()))
+    }
+
+    /// Moves the declared outputs out of the folder.
+    pub fn take_outputs(&self, action: &Action, store: &Store) -> Result<BTreeMap<String, Blob>> {
+        let mut names = Vec::new();
+        for output in &action.outputs {
+            if output.ends_with('/') {
+                for entry in fs_err::read_dir(self.path().join(output))? {
+                    names.push(format!("{output}{}", entry?.file_name().to_string_lossy()));
+                }
+            } else {
+                names.push(output.clone());
+            }
+        }
+        let take = |name: String| {
+            let path = self.path().join(&name);
+            if !path.is_file() {
+                return Err(Error::MissingOutput { label: action.label(), output: name });
+            }
+            let kept = tempfile::Builder::new()
+                .rand_bytes(16)
+                .make_in(store.scratch(), |kept| fs_err::rename(&path, kept))?;
+            Ok((name, Blob::from_scratch_file(kept.into_temp_path())?))
+        };
+        names.into_iter().map(take).collect()
+    }
+}

@@ -1,0 +1,164 @@
+//! Caching a task's steps. A key leads to the sets of observations seen before, and a set that still holds leads to
+//! the result.
+
+use std::{io, sync::PoisonError, time::Duration};
+
+use crate::{
+    Action, Blob, Digest, Error, Key, Outputs, Result, Task,
+    explain::explain,
+    lock,
+    observe::Observations,
+    store::{CachedResult, LastRun},
+    task::Trail,
+};
+
+impl Task<'_> {
+    /// The result of `action`, from the cache if possible.
+    pub fn run(&self, action: &Action) -> Result<Outputs> {
+        self.run_then(action, "", Ok)
+    }
+
+    /// Like [`Self::run`], but caches what `refine` makes of the outputs instead of the outputs themselves.
+    /// `refinement` identifies what `refine` does.
+    pub fn run_then<E: From<Error>>(
+        &self,
+        action: &Action,
+        refinement: &str,
+        refine: impl FnOnce(Outputs) -> Result<Outputs, E>,
+    ) -> Result<Outputs, E> {
+        let key = self.key(action)?.with("the refinement", refinement);
+        self.memo(Some(&action.label()), &key, |task| refine(task.execute(action)?))
+    }
+
+    pub fn key(&self, action: &Action) -> Result<Key> {
+        let mut key =
+            Key::new("action").with_all("the argument", &action.args).with_all("the output", &action.outputs);
+        for (name, value) in &action.env {
+            key = key.with(format!("the variable {name}"), value);
+        }
+        for (name, blob) in &action.inputs {
+            key = key.with(format!("the input `{name}`"), blob.digest);
+        }
+        action.reads.iter().try_fold(key, |key, path| Ok(key.with(format!("`{path}`"), self.digest(path)?)))
+    }
+
+    /// The result of `work`, from the cache if `key` and everything that it observed last time are unchanged.
+    ///
+    /// While one thread or process works on a key, the others wait for its result. Errors are not cached. With a
+    /// `label`, a miss is explained and remembered in the history.
+    pub fn memo<E: From<Error>>(
+        &self,
+        label: Option<&str>,
+        key: &Key,
+        work: impl FnOnce(&Task) -> Result<Outputs, E>,
+    ) -> Result<Outputs, E> {
+        let digest = key.digest();
+        if let Some(outputs) = self.look_up(digest)? {
+            return Ok(outputs);
+        }
+        let _claim = self.claim(digest)?;
+        if let Some(outputs) = self.look_up(digest)? {
+            return Ok(outputs);
+        }
+        if let Some(label) = label.filter(|_| self.engine.options.explain) {
+            self.engine.explain(label, &self.reason_to_run(label, key));
+        }
+        let inner = Task::new(self.engine, self.goal);
+        let result = work(&inner);
+        let trail = inner.trail.into_inner().unwrap_or_else(PoisonError::into_inner);
+        // The caller may recover from an error, and its result then rests on inputs that nobody recorded.
+        lock(&self.trail).uncacheable |= trail.uncacheable || result.is_err();
+        let outputs = result?;
+        Ok(if trail.uncacheable { outputs } else { self.remember(label, key, trail, outputs)? })
+    }
+
+    /// The cached result for `key`, if there is one that still holds.
+    pub fn cached(&self, key: &Key) -> Result<Option<Outputs>> {
+        self.look_up(key.digest())
+    }
+
+    fn claim(&self, key: Digest) -> Result<crate::store::Claim> {
+        let mut pause = Duration::from_millis(1);
+        loop {
+            if let Some(claim) = self.engine.store.try_claim(key)? {
+                return Ok(claim);
+            }
+            if self.engine.scheduler.is_stopped() {
+                return Err(Error::Stopped);
+            }
+            self.mark_under_way();
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(50));
+        }
+    }
+
+    fn look_up(&self, key: Digest) -> Result<Option<Outputs>> {
+        let store = &self.engine.store;
+        let _gate = store.hold()?;
+        for result in store.results(key) {
+            if !result.observed.iter().all(|&set| self.still_holds(set)) {
+                continue;
+            }
+            let files = result.files.into_iter().map(|(name, digest)| Some((name, store.blob(digest)?)));
+            if let Some(files) = files.collect() {
+                store.mark_used(key);
+                lock(&self.trail).stored.extend(result.observed);
+                lock(&self.engine.tracker).totals.cache_hits += 1;
+                return Ok(Some(Outputs { files, log: result.log, cached: true }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn still_holds(&self, set: Digest) -> bool {
+        if lock(&self.engine.confirmed).contains(&set) {
+            return true;
+        }
+        let holds =
+            self.observations(set).is_some_and(|seen| self.engine.observer().changes(&seen).next().is_none());
+        if holds {
+            lock(&self.engine.confirmed).insert(set);
+        }
+        holds
+    }
+
+    fn observations(&self, set: Digest) -> Option<Observations> {
+        serde_json::from_slice(&self.engine.store.blob(set)?.bytes().ok()?).ok()
+    }
+
+    fn remember(
+        &self,
+        label: Option<&str>,
+        key: &Key,
+        mut trail: Trail,
+        mut outputs: Outputs,
+    ) -> Result<Outputs> {
+        let store = &self.engine.store;
+        let _gate = store.hold()?;
+        if !trail.direct.is_empty() {
+            let json = serde_json::to_vec(&trail.direct).map_err(io::Error::from)?;
+            trail.stored.insert(store.add_blob(&Blob::new(json))?.digest);
+        }
+        for blob in outputs.files.values_mut() {
+            *blob = store.add_blob(blob)?;
+        }
+        let observed = Vec::from_iter(trail.stored);
+        let files = outputs.files.iter().map(|(name, blob)| (name.clone(), blob.digest)).collect();
+        store.add_result(
+            key.digest(),
+            CachedResult { observed: observed.clone(), files, log: outputs.log.clone() },
+        )?;
+        lock(&self.trail).stored.extend(&observed);
+        if let Some(label) = label {
+            store.set_last_run(label, &LastRun { key: key.clone(), observed, cost: trail.cost })?;
+        }
+        outputs.cached = false;
+        Ok(outputs)
+    }
+
+    fn reason_to_run(&self, label: &str, key: &Key) -> String {
+        let Some(last) = self.engine.store.last_run(label) else { return "it has not run before".to_owned() };
+        let observed: Vec<_> = last.observed.iter().filter_map(|&set| self.observations(set)).collect();
+        explain(&last.key, key, &observed, self.engine.observer())
+    }
+}

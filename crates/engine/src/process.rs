@@ -1,0 +1,66 @@
+//! Child processes: starting, measuring and ending them, with all of their descendants.
+
+use std::{
+    io,
+    os::unix::process::{CommandExt, ExitStatusExt},
+    process::{Command, ExitStatus},
+};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
+
+use crate::scheduler::Permit;
+
+pub(crate) struct Exit {
+    pub status: ExitStatus,
+    pub cpu_seconds: f64,
+    pub peak_memory: u64,
+}
+
+/// Runs `command` in a process group of its own, which the scheduler watches through `permit`.
+pub(crate) fn run(command: &mut Command, permit: &Permit) -> io::Result<Exit> {
+    command.process_group(0);
+    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
+    unsafe {
+        command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?));
+    }
+    let pid = Pid::from_child(&command.spawn()?);
+    permit.watch(Some(pid));
+    // The child stays a zombie until nobody can signal it, so its id cannot be reused meanwhile.
+    let exited = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+    let waited = rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), exited));
+    permit.watch(None);
+    kill_group(pid);
+    waited?;
+
+    let mut status = 0;
+    // SAFETY: `rusage` is plain numbers, and both pointers are valid for the call.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        if libc::wait4(pid.as_raw_nonzero().get(), &mut status, 0, &mut usage) < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        usage
+    };
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    Ok(Exit {
+        status: ExitStatus::from_raw(status),
+        cpu_seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime),
+        peak_memory: (usage.ru_maxrss as u64) << 10,
+    })
+}
+
+pub(crate) fn kill_group(leader: Pid) {
+    let _ = rustix::process::kill_process_group(leader, Signal::KILL);
+}
+
+/// Of the process and its descendants. A process that has just ended counts as nothing.
+pub(crate) fn resident_memory(pid: i32) -> u64 {
+    let read = |file: String| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    let status = read("status".to_owned());
+    let kilobytes =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok());
+    let children = read(format!("task/{pid}/children"));
+    let descendants: u64 =
+        children.split_whitespace().filter_map(|child| child.parse().ok()).map(resident_memory).sum();
+    kilobytes.unwrap_or(0u64) * 1024 + descendants
+}

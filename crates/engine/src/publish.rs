@@ -1,0 +1,64 @@
+//! Puts results where the user asked for them: whole or not at all, and untouched when they are already right.
+
+use std::{io, os::unix::fs::PermissionsExt, path::Path};
+
+use crate::{Blob, Digest, Engine, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Plain,
+    Executable,
+}
+
+impl Engine {
+    /// Returns whether the file had to be written.
+    pub fn publish(&self, blob: &Blob, path: &Path, mode: Mode) -> Result<bool> {
+        let current = std::fs::metadata(path).is_ok_and(|metadata| {
+            metadata.is_file()
+                && metadata.len() == blob.digest.size
+                && (mode == Mode::Plain || metadata.permissions().mode() & 0o100 != 0)
+                && self.store.stamps.digest(path, &metadata).is_ok_and(|digest| digest == blob.digest)
+        });
+        if !current {
+            replace(blob, path, mode)?;
+        }
+        Ok(!current)
+    }
+}
+
+/// [`Engine::publish`] for small generated files, with no cache at hand.
+pub fn write_if_changed(path: &Path, content: impl AsRef<[u8]>, mode: Mode) -> Result<bool> {
+    let content = content.as_ref();
+    let current = std::fs::read(path).is_ok_and(|old| old == content);
+    if !current {
+        replace(&Blob::new(content), path, mode)?;
+    }
+    Ok(!current)
+}
+
+fn replace(blob: &Blob, path: &Path, mode: Mode) -> Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs_err::create_dir_all(folder)?;
+    let permissions = PermissionsExt::from_mode(if mode == Mode::Executable { 0o777 } else { 0o666 });
+    let write = || -> Result<()> {
+        let mut file =
+            tempfile::Builder::new().prefix(".wavekiln-").permissions(permissions).tempfile_in(folder)?;
+        let size = match blob.path() {
+            // Between two files, the kernel copies or shares the blocks itself.
+            Some(source) => io::copy(&mut fs_err::File::open(source)?.into_file(), file.as_file_mut())?,
+            None => io::copy(&mut blob.reader()?, file.as_file_mut())?,
+        };
+        let Digest { size: expected, .. } = blob.digest;
+        if size != expected {
+            return Err(crate::Error::Damaged(blob.path().unwrap_or(path).to_owned()));
+        }
+        file.persist(path).map_err(|error| error.error)?;
+        Ok(())
+    };
+    write().map_err(|error| match error {
+        crate::Error::Io(error) => {
+            io::Error::new(error.kind(), format!("cannot write `{}`: {error}", path.display())).into()
+        }
+        other => other,
+    })
+}

@@ -1,0 +1,247 @@
+//! The cache folder, shared by any number of processes.
+//!
+//! | folder     | holds                                                                         |
+//! |------------|-------------------------------------------------------------------------------|
+//! | `blobs`    | content, by digest                                                            |
+//! | `results`  | for a key, the outputs that went with each set of observations seen before    |
+//! | `history`  | for a label, the key and the cost of its last run                             |
+//! | `stamps`   | the digests of files that have not changed                                    |
+//! | `claims`   | a lock for each key that some build is working on                             |
+//! | `scratch`  | a locked folder for each running build                                        |
+//!
+//! Every file appears by a rename and is checked when read, so a kill or a damaged file costs only a miss. Readers
+//! and writers hold `gate` shared; pruning holds it alone.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Read, Seek, Write},
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use fs_err::{File, os::unix::fs::OpenOptionsExt};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tempfile::{NamedTempFile, TempDir};
+
+use crate::{Blob, Cost, Digest, Key, Result, blob::Place, stamps::Stamps};
+
+/// Raised whenever the layout or the meaning of a key changes.
+const VERSION: &str = "v1";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct CachedResult {
+    /// Blobs that each hold [`crate::observe::Observations`].
+    pub observed: Vec<Digest>,
+    pub files: BTreeMap<String, Digest>,
+    pub log: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct LastRun {
+    pub key: Key,
+    pub observed: Vec<Digest>,
+    pub cost: Option<Cost>,
+}
+
+pub struct Store {
+    pub(crate) root: PathBuf,
+    pub(crate) stamps: Stamps,
+    /// Declared before its lock, so that it is removed while still locked.
+    scratch: TempDir,
+    _scratch_lock: File,
+    /// Bytes written that the `size` file does not count yet.
+    unrecorded: AtomicU64,
+}
+
+impl Store {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let root = std::path::absolute(folder)?.join(VERSION);
+        if !root.join("scratch").exists() {
+            for part in ["blobs", "results", "history", "stamps", "claims", "scratch"] {
+                fs_err::create_dir_all(root.join(part))?;
+            }
+        }
+        let _gate = gate(&root, std::fs::File::lock_shared)?;
+        let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+        let scratch = TempDir::with_prefix_in(format!("{started}-"), root.join("scratch"))?;
+        let scratch_lock = File::open(scratch.path())?;
+        scratch_lock.file().lock()?;
+        let stamps = Stamps::new(root.join("stamps"));
+        Ok(Self { root, stamps, scratch, _scratch_lock: scratch_lock, unrecorded: AtomicU64::new(0) })
+    }
+
+    pub(crate) fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// While this is held, nothing is pruned.
+    pub(crate) fn hold(&self) -> Result<File> {
+        gate(&self.root, std::fs::File::lock_shared)
+    }
+
+    pub(crate) fn hold_alone(&self) -> Result<File> {
+        gate(&self.root, std::fs::File::lock)
+    }
+
+    pub(crate) fn path(&self, part: &str, digest: Digest) -> PathBuf {
+        let hex = digest.hex();
+        self.root.join(part).join(&hex[..2]).join(hex)
+    }
+
+    /// `None` if the blob is missing or damaged.
+    pub(crate) fn blob(&self, digest: Digest) -> Option<Blob> {
+        let path = self.path("blobs", digest);
+        let found = self.stamps.digest(&path, &std::fs::metadata(&path).ok()?).ok()?;
+        (found == digest).then_some(Blob { digest, place: Place::Stored(path) })
+    }
+
+    pub(crate) fn add_blob(&self, blob: &Blob) -> Result<Blob> {
+        if let Some(stored) = self.blob(blob.digest) {
+            return Ok(stored);
+        }
+        let path = self.path("blobs", blob.digest);
+        let file = match blob.path() {
+            Some(source) => {
+                tempfile::Builder::new().make_in(self.scratch(), |link| fs_err::hard_link(source, link)).ok()
+            }
+            None => None,
+        };
+        let temporary = match file {
+            Some(link) => link.into_temp_path(),
+            None => self.write_temporary(&mut blob.reader()?)?,
+        };
+        self.install(temporary, &path, blob.digest.size)?;
+        Ok(Blob { digest: blob.digest, place: Place::Stored(path) })
+    }
+
+    /// The newest first.
+    pub(crate) fn results(&self, key: Digest) -> Vec<CachedResult> {
+        read_checked(&self.path("results", key)).unwrap_or_default()
+    }
+
+    pub(crate) fn add_result(&self, key: Digest, result: CachedResult) -> Result<()> {
+        /// Enough to switch between a few branches.
+        const KEPT: usize = 8;
+        let mut results = self.results(key);
+        results.retain(|old| old.observed != result.observed);
+        results.insert(0, result);
+        results.truncate(KEPT);
+        self.write_checked(&self.path("results", key), &results)
+    }
+
+    /// Pruning keeps what was used last.
+    pub(crate) fn mark_used(&self, key: Digest) {
+        let now = rustix::fs::Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+        let times = rustix::fs::Timestamps { last_access: now, last_modification: now };
+        let _ = rustix::fs::utimensat(
+            rustix::fs::CWD,
+            self.path("results", key),
+            &times,
+            rustix::fs::AtFlags::empty(),
+        );
+    }
+
+    pub(crate) fn last_run(&self, label: &str) -> Option<LastRun> {
+        read_checked(&self.path("history", Digest::of(label)))
+    }
+
+    pub(crate) fn set_last_run(&self, label: &str, run: &LastRun) -> Result<()> {
+        self.write_checked(&self.path("history", Digest::of(label)), run)
+    }
+
+    /// `None` while another thread or process is working on `key`.
+    pub(crate) fn try_claim(&self, key: Digest) -> Result<Option<Claim>> {
+        use std::os::unix::fs::MetadataExt;
+        let path = self.root.join("claims").join(key.hex());
+        let file = open_shared_file(&path)?;
+        match file.file().try_lock() {
+            // The previous holder removes the file, and a lock on a removed file excludes nobody.
+            Ok(()) if file.metadata()?.nlink() > 0 => Ok(Some(Claim { path, _file: file })),
+            Ok(()) | Err(std::fs::TryLockError::WouldBlock) => Ok(None),
+            Err(std::fs::TryLockError::Error(error)) => Err(error.into()),
+        }
+    }
+
+    /// Applies `update` to the running total of the cache's size, and returns the new total.
+    pub(crate) fn update_size(&self, update: impl FnOnce(u64) -> u64) -> Result<u64> {
+        let mut file = open_shared_file(&self.root.join("size"))?;
+        file.file().lock()?;
+        let mut text = Vec::new();
+        file.read_to_end(&mut text)?;
+        let recorded: u64 = String::from_utf8_lossy(&text).trim().parse().unwrap_or(0);
+        let size = update(recorded.saturating_add(self.unrecorded.swap(0, Relaxed)));
+        file.rewind()?;
+        write!(file, "{size:20}")?;
+        Ok(size)
+    }
+
+    pub(crate) fn has_grown(&self) -> bool {
+        self.unrecorded.load(Relaxed) > 0
+    }
+
+    fn write_checked(&self, path: &Path, value: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_vec(value).map_err(io::Error::from)?;
+        let checksum = Digest::of(&json).hex();
+        let temporary = self.write_temporary(&mut checksum.as_bytes().chain(json.as_slice()))?;
+        self.install(temporary, path, json.len() as u64)
+    }
+
+    fn write_temporary(&self, content: &mut impl Read) -> Result<tempfile::TempPath> {
+        let mut file = self.scratch_file()?;
+        io::copy(content, &mut file)?;
+        Ok(file.into_temp_path())
+    }
+
+    pub(crate) fn scratch_file(&self) -> Result<NamedTempFile> {
+        use std::os::unix::fs::PermissionsExt;
+        // The user's umask decides who else may read the cache.
+        Ok(tempfile::Builder::new()
+            .permissions(PermissionsExt::from_mode(0o666))
+            .tempfile_in(self.scratch())?)
+    }
+
+    fn install(&self, temporary: tempfile::TempPath, path: &Path, size: u64) -> Result<()> {
+        if let Err(first) = temporary.persist(path) {
+            fs_err::create_dir_all(path.parent().unwrap_or(path))?;
+            fs_err::rename(&first.path, path)?;
+        }
+        // A killed build loses only the count of its last few files.
+        if self.unrecorded.fetch_add(size_on_disk(size), Relaxed) > 64 << 20 {
+            self.update_size(|size| size)?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn size_on_disk(length: u64) -> u64 {
+    length.next_multiple_of(4096)
+}
+
+pub(crate) fn read_checked<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    let bytes = std::fs::read(path).ok()?;
+    let (checksum, json) = bytes.split_at_checked(64)?;
+    (Digest::of(json).hex().as_bytes() == checksum).then(|| serde_json::from_slice(json).ok())?
+}
+
+fn open_shared_file(path: &Path) -> io::Result<File> {
+    fs_err::OpenOptions::new().read(true).write(true).create(true).mode(0o666).open(path)
+}
+
+fn gate(root: &Path, take: fn(&std::fs::File) -> io::Result<()>) -> Result<File> {
+    let file = open_shared_file(&root.join("gate"))?;
+    take(file.file())?;
+    Ok(file)
+}
+
+/// The right to work on one key. The kernel releases it if the process dies.
+pub(crate) struct Claim {
+    path: PathBuf,
+    _file: File,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+}
