@@ -1,21 +1,17 @@
 //! Digests a function, and all that it refers to, in a way that does not depend on addresses.
 //!
-//! The image is cut into pieces: functions, tables, strings and variables. A symbol gives a piece its extent.
-//! Where there is none, as for string literals, a piece runs from an address that something refers to until the
-//! next such address or symbol, less the padding at its end.
-//!
 //! A piece's own digest covers its bytes with each reference blanked. A function's digest walks the pieces
 //! that it reaches and numbers them in order of discovery. The numbers stand in for addresses, so recursion needs
 //! no special case. Names count only where they are identity: for variables, for exported constants, which the
 //! host can write, and for symbols reached through the global offset table.
 
-use std::collections::{BTreeSet, HashMap};
-use std::ops::Range;
+use std::collections::HashMap;
 
 use sha2::{Digest as _, Sha256};
 
 use super::Digest;
-use super::image::{Image, Place, Route, Section, SectionKind, Symbol};
+use super::image::{Image, Place, Route, SectionKind, Symbol};
+use super::layout::{Extent, Layout};
 
 const S_NOP: u32 = 0xbf80_0000;
 const S_CODE_END: u32 = 0xbf9f_0000;
@@ -27,8 +23,7 @@ pub(super) struct Function {
 
 pub(super) struct Fingerprinter<'a> {
     image: &'a Image<'a>,
-    /// The addresses that something refers to.
-    referenced: BTreeSet<u64>,
+    layout: Layout<'a>,
     /// By start address. Many kernels may share a callee.
     pieces: HashMap<u64, Piece>,
 }
@@ -36,28 +31,18 @@ pub(super) struct Fingerprinter<'a> {
 struct Piece {
     size: u64,
     digest: Digest,
-    /// The start of each piece that this one refers to, in order.
+    /// The start of each piece that this one may refer to, in order.
     successors: Vec<u64>,
-}
-
-struct Extent<'a> {
-    addresses: Range<u64>,
-    section: &'a Section<'a>,
-    symbol: Option<&'a Symbol<'a>>,
 }
 
 impl<'a> Fingerprinter<'a> {
     pub fn new(image: &'a Image<'a>) -> Self {
-        let referenced = image.references.values().filter_map(|reference| match reference.place {
-            Place::Address(address) => Some(address),
-            Place::External(..) => None,
-        });
-        Self { image, referenced: referenced.collect(), pieces: HashMap::new() }
+        Self { image, layout: Layout::new(image), pieces: HashMap::new() }
     }
 
     /// `None` if there is no code at `entry`.
     pub fn function(&mut self, entry: u64) -> Option<Function> {
-        let extent = self.extent(entry).filter(|extent| extent.section.kind == SectionKind::Code)?;
+        let extent = self.layout.extent(entry).filter(|extent| extent.section.kind == SectionKind::Code)?;
         let start = extent.addresses.start;
         let mut hasher = Sha256::new_with_prefix((entry - start).to_le_bytes());
         let mut numbers = HashMap::from([(start, 0)]);
@@ -87,31 +72,10 @@ impl<'a> Fingerprinter<'a> {
 
     fn piece(&mut self, start: u64) -> Option<&Piece> {
         if !self.pieces.contains_key(&start) {
-            let piece = self.digest_piece(&self.extent(start)?);
+            let piece = self.digest_piece(&self.layout.extent(start)?);
             self.pieces.insert(start, piece);
         }
         self.pieces.get(&start)
-    }
-
-    /// The piece that holds `address`.
-    fn extent(&self, address: u64) -> Option<Extent<'a>> {
-        let section = self.image.section_at(address)?;
-        let after = address + 1..section.addresses.end;
-        let next_symbol =
-            self.image.symbols.range(after.clone()).next().map_or(after.end, |(&start, _)| start);
-        if let Some((&start, symbol)) =
-            self.image.symbols.range(section.addresses.start..=address).next_back()
-        {
-            let end = match symbol.size {
-                0 => next_symbol,
-                size => start.saturating_add(size).min(section.addresses.end),
-            };
-            if address < end {
-                return Some(Extent { addresses: start..end, section, symbol: Some(symbol) });
-            }
-        }
-        let end = self.referenced.range(after.start..next_symbol).next().copied().unwrap_or(next_symbol);
-        Some(Extent { addresses: address..end, section, symbol: None })
     }
 
     fn digest_piece(&self, extent: &Extent) -> Piece {
@@ -130,12 +94,22 @@ impl<'a> Fingerprinter<'a> {
             match reference.place {
                 Place::External(name, addend) => add(&mut hasher, name, &[addend]),
                 Place::Address(address) => {
-                    let Some(target) = self.extent(address) else {
+                    let target = if reference.route == Route::Relative {
+                        successors.extend(self.layout.unclaimed_near(address));
+                        self.layout.addressed_by_code(address)
+                    } else {
+                        self.layout.extent(address)
+                    };
+                    let Some(target) = target else {
                         add(&mut hasher, b"outside every section", &[address]);
                         continue;
                     };
                     let named = target.symbol.filter(|_| reference.route == Route::GlobalOffsetTable);
-                    add(&mut hasher, named.map_or(&[], stable_name), &[address - target.addresses.start]);
+                    add(
+                        &mut hasher,
+                        named.map_or(&[], stable_name),
+                        &[address.wrapping_sub(target.addresses.start)],
+                    );
                     successors.push(target.addresses.start);
                 }
             }

@@ -15,12 +15,14 @@ use crate::elf::{Elf, LE, SymbolTable, damaged};
 
 const R_AMDGPU_ABS64: u32 = 3;
 const R_AMDGPU_REL64: u32 = 5;
+const R_AMDGPU_GOTPCREL: u32 = 7;
 const R_AMDGPU_GOTPCREL32_LO: u32 = 8;
 const R_AMDGPU_GOTPCREL32_HI: u32 = 9;
 const R_AMDGPU_REL32_LO: u32 = 10;
 const R_AMDGPU_REL32_HI: u32 = 11;
 const R_AMDGPU_RELATIVE64: u32 = 13;
 
+const DESCRIPTOR_SUFFIX: &[u8] = b".kd";
 const DESCRIPTOR_SIZE: usize = 64;
 /// `kernel_code_entry_byte_offset`, which counts from the start of the descriptor.
 const ENTRY_OFFSET: Range<usize> = 16..24;
@@ -58,6 +60,12 @@ pub(super) struct Symbol<'a> {
     pub size: u64,
     /// Whether the host can look it up by name.
     pub exported: bool,
+}
+
+impl Symbol<'_> {
+    pub fn is_descriptor(&self) -> bool {
+        self.name.ends_with(DESCRIPTOR_SUFFIX)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,7 +107,8 @@ pub(super) struct Descriptor {
 
 #[derive(Default)]
 pub(super) struct Image<'a> {
-    sections: BTreeMap<u64, Section<'a>>,
+    /// The program's own code and data, without the tables that a linker adds for the loader.
+    pub sections: BTreeMap<u64, Section<'a>>,
     pub symbols: BTreeMap<u64, Symbol<'a>>,
     pub references: BTreeMap<u64, Reference<'a>>,
     descriptors: HashMap<&'a [u8], u64>,
@@ -138,11 +147,13 @@ impl<'a> Image<'a> {
     fn load_sections(&mut self, elf: &Elf<'a>) -> Result<()> {
         for (index, header) in elf.sections.enumerate() {
             let has = |flag| header.sh_flags(LE) & u64::from(flag) != 0;
-            if !has(elf::SHF_ALLOC) || header.sh_size(LE) == 0 {
+            let is_program = matches!(header.sh_type(LE), elf::SHT_PROGBITS | elf::SHT_NOBITS);
+            if !is_program || !has(elf::SHF_ALLOC) || header.sh_size(LE) == 0 {
                 continue;
             }
             let kind = match elf.name(header)? {
                 _ if has(elf::SHF_EXECINSTR) => SectionKind::Code,
+                b".relro_padding" => continue,
                 b".got" => SectionKind::GlobalOffsetTable,
                 name if has(elf::SHF_WRITE) && !name.starts_with(b".data.rel.ro") => SectionKind::Variables,
                 _ => SectionKind::Constants,
@@ -162,7 +173,7 @@ impl<'a> Image<'a> {
             for (index, symbol) in table.enumerate().skip(1) {
                 let Place::Address(address) = place_of(elf, &table, index)? else { continue };
                 let name = table.symbol_name(LE, symbol).map_err(damaged)?;
-                if name.ends_with(b".kd") {
+                if name.ends_with(DESCRIPTOR_SUFFIX) {
                     self.descriptors.insert(name, address);
                 }
                 // Linkers drop `.L` symbols, so using them would set a relocatable file apart from a linked one.
@@ -242,7 +253,7 @@ impl<'a> Image<'a> {
         let (route, place) = if let Some(relocation) = self.references.get(&field) {
             let route = match relocation.route {
                 Route::Relocation(R_AMDGPU_REL32_LO | R_AMDGPU_REL32_HI | R_AMDGPU_REL64) => Route::Relative,
-                Route::Relocation(R_AMDGPU_GOTPCREL32_LO | R_AMDGPU_GOTPCREL32_HI) => {
+                Route::Relocation(R_AMDGPU_GOTPCREL | R_AMDGPU_GOTPCREL32_LO | R_AMDGPU_GOTPCREL32_HI) => {
                     Route::GlobalOffsetTable
                 }
                 _ => return None,

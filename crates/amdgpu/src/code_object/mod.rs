@@ -2,6 +2,7 @@
 
 mod fingerprint;
 mod image;
+mod layout;
 mod pc_relative;
 
 use std::collections::HashSet;
