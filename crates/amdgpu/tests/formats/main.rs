@@ -1,0 +1,11 @@
+//! Checks the crate against what clang, lld and clang-offload-bundler write and accept.
+//!
+//! LLVM's tools must be on `PATH`.
+
+mod bundles;
+mod code_objects;
+mod comparisons;
+mod edits;
+mod scans;
+mod support;
+mod targets;
