@@ -85,12 +85,13 @@ impl<'a> Fingerprinter<'a> {
         for (&address, reference) in self.image.references.range(extent.addresses.clone()) {
             let offset = address - extent.addresses.start;
             bytes.iter_mut().skip(offset as usize).take(reference.width).for_each(|byte| *byte = 0);
-            let route = match reference.route {
-                Route::Relative => 0,
-                Route::GlobalOffsetTable => 1,
-                Route::Relocation(kind) => 2 + u64::from(kind),
+            let (route, detail) = match reference.route {
+                Route::Relative => (0, 0),
+                Route::GlobalOffsetTable => (1, 0),
+                Route::StringEnd(size) => (2, size),
+                Route::Relocation(kind) => (3, kind),
             };
-            add(&mut hasher, b"reference", &[offset, route]);
+            add(&mut hasher, b"reference", &[offset, route, detail.into()]);
             match reference.place {
                 Place::External(name, addend) => add(&mut hasher, name, &[addend]),
                 Place::Address(address) => {

@@ -3,7 +3,8 @@
 //! Linked and relocatable files look alike here: each section of a relocatable file gets an address of its own,
 //! and its relocations are resolved against those.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::CStr;
 use std::ops::Range;
 
 use object::read::elf::{Rela as _, SectionHeader as _, Sym as _};
@@ -76,6 +77,13 @@ pub(super) enum Place<'a> {
 }
 
 impl Place<'_> {
+    pub fn address(self) -> Option<u64> {
+        match self {
+            Self::Address(address) => Some(address),
+            Self::External(..) => None,
+        }
+    }
+
     fn plus(self, offset: u64) -> Self {
         match self {
             Self::Address(address) => Self::Address(address.wrapping_add(offset)),
@@ -88,6 +96,8 @@ impl Place<'_> {
 pub(super) enum Route {
     Relative,
     GlobalOffsetTable,
+    /// The address just past the string, of this size, that starts at the place.
+    StringEnd(u32),
     /// A relocation of this type, outside any known instruction sequence.
     Relocation(u32),
 }
@@ -134,10 +144,8 @@ impl<'a> Image<'a> {
         let address = *self.descriptors.get(symbol.as_bytes())?;
         let mut without_entry = self.descriptor_bytes(address)?;
         without_entry[ENTRY_OFFSET].fill(0);
-        match self.references.get(&(address + ENTRY_OFFSET.start as u64))?.place {
-            Place::Address(entry) => Some(Descriptor { entry, without_entry }),
-            Place::External(..) => None,
-        }
+        let entry = self.references.get(&(address + ENTRY_OFFSET.start as u64))?.place.address()?;
+        Some(Descriptor { entry, without_entry })
     }
 
     fn descriptor_bytes(&self, address: u64) -> Option<[u8; DESCRIPTOR_SIZE]> {
@@ -224,17 +232,42 @@ impl<'a> Image<'a> {
 
     fn find_references_in_code(&mut self, generation: u8) {
         let mut found = Vec::new();
+        let mut minuends = BTreeSet::new();
         for section in self.sections.values().filter(|section| section.kind == SectionKind::Code) {
             let address = |position: usize| section.addresses.start + position as u64;
             for sequence in pc_relative::find(section.contents, generation) {
+                let is_minuend = sequence.is_minuend(section.contents);
                 for literal in [Some(sequence.literal), sequence.high_literal].into_iter().flatten() {
                     let field = address(literal.start);
                     let reference =
                         self.relative(field, literal.len(), address(sequence.pc), sequence.offset);
                     found.extend(reference.map(|reference| (field, reference)));
+                    minuends.extend(is_minuend.then_some(field));
                 }
             }
         }
+        self.references.extend(found);
+        self.anchor_string_ends(&minuends);
+    }
+
+    /// `assert` and `printf` take the address just past a string, where any other string may start.
+    fn anchor_string_ends(&mut self, minuends: &BTreeSet<u64>) {
+        let others = self.references.iter().filter(|(field, _)| !minuends.contains(field));
+        let starts = BTreeSet::from_iter(others.filter_map(|(_, reference)| reference.place.address()));
+        let anchored = |field: &u64| {
+            let reference =
+                *self.references.get(field).filter(|reference| reference.route == Route::Relative)?;
+            let end = reference.place.address()?;
+            let start = *starts.range(..end).next_back()?;
+            let string = CStr::from_bytes_with_nul(self.section_at(start)?.bytes(&(start..end))).ok()?;
+            let size =
+                u32::try_from(end - start).ok().filter(|&size| size as usize == string.count_bytes() + 1)?;
+            Some((
+                *field,
+                Reference { route: Route::StringEnd(size), place: Place::Address(start), ..reference },
+            ))
+        };
+        let found = Vec::from_iter(minuends.iter().filter_map(anchored));
         self.references.extend(found);
     }
 

@@ -10,7 +10,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::image::{Image, Place, Section, SectionKind, Symbol};
+use super::image::{Image, Section, SectionKind, Symbol};
 
 /// Device libraries leave their settings behind as constants that no code reads.
 const LIBRARY_SETTING_PREFIX: &[u8] = b"__oclc_";
@@ -37,10 +37,7 @@ impl Extent<'_> {
 
 impl<'a> Layout<'a> {
     pub fn new(image: &'a Image<'a>) -> Self {
-        let referenced = image.references.values().filter_map(|reference| match reference.place {
-            Place::Address(address) => Some(address),
-            Place::External(..) => None,
-        });
+        let referenced = image.references.values().filter_map(|reference| reference.place.address());
         let mut layout = Self { image, referenced: referenced.collect(), unclaimed: BTreeMap::new() };
         let unclaimed = layout.pieces_from(0).filter(|piece| layout.is_unclaimed(piece));
         layout.unclaimed = unclaimed

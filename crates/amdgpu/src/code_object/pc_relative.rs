@@ -16,15 +16,21 @@ const SOP1: u32 = 0xbe80_0000;
 const SOPP: u32 = 0xbf80_0000;
 const ENCODING: u32 = 0xff80_0000;
 const DESTINATION: u32 = 0x007f_0000;
+const FIRST_SOURCE: u32 = 0xff;
 
 const S_SEXT_I32_I16: u32 = SOP1 | 0x0f << 8;
 const S_ADD_U32: u32 = 0x8000_0000;
+const S_SUB_U32: u32 = 0x8080_0000;
+const S_SUB_I32: u32 = 0x8180_0000;
 const S_ADDC_U32: u32 = 0x8200_0000;
 const S_ADD_NC_U64: u32 = 0xa980_0000;
 
 const INLINE_ZERO: u32 = 0x80;
 const LITERAL_64: u32 = 0xfe;
 const LITERAL_32: u32 = 0xff;
+
+/// How many words the scheduler may put between an address and its use.
+const USE_WINDOW: usize = 24;
 
 /// Positions are byte offsets in the code.
 pub(super) struct Sequence {
@@ -35,6 +41,19 @@ pub(super) struct Sequence {
     pub literal: Range<usize>,
     /// The second literal, when the offset comes in two halves.
     pub high_literal: Option<Range<usize>>,
+}
+
+impl Sequence {
+    /// Whether the code goes on to subtract from this address, as it does to take a length from an end pointer.
+    pub fn is_minuend(&self, code: &[u8]) -> bool {
+        let mut words = code[self.pc - 4..].as_chunks::<4>().0.iter().map(|&word| u32::from_le_bytes(word));
+        let Some(get_pc) = words.next() else { return false };
+        let register = (get_pc & DESTINATION) >> 16;
+        words
+            .take_while(|&word| word != get_pc)
+            .take(USE_WINDOW)
+            .any(|word| matches!(word & ENCODING, S_SUB_U32 | S_SUB_I32) && word & FIRST_SOURCE == register)
+    }
 }
 
 pub(super) fn find(code: &[u8], generation: u8) -> impl Iterator<Item = Sequence> {

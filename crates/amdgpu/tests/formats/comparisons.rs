@@ -95,6 +95,23 @@ fn a_table_counts_even_when_the_code_holds_an_address_outside_it() {
     assert_eq!(changes(&lab.build(&source, "gfx942"), &lab.build(&moved, "gfx942")), []);
 }
 
+#[test]
+fn the_strings_of_an_assertion_may_be_laid_out_in_any_order() {
+    let lab = Lab::new();
+    let rocm = std::env::var("ROCM_PATH").expect("`ROCM_PATH` is set");
+    let compile = |name: &str, condition: &str| {
+        let source = format!("extern \"C\" __global__ void {name}(int* p) {{ assert({condition}); }}");
+        lab.write("unit.hip", format!("#include <hip/hip_runtime.h>\n#include <cassert>\n{source}"));
+        let flags =
+            "--offload-arch=gfx1201 --offload-device-only --no-gpu-bundle-output -O3 -S -Xclang -emit-obj";
+        lab.run(&format!("clang++ -x hip --rocm-path={rocm} {flags} -cuid={name} unit.hip -o unit.o"));
+        lab.read("unit.o")
+    };
+    let original = compile("k", "*p > 1");
+    assert_eq!(changes(&original, &lab.link(&[compile("other", "p[1]"), original.clone()], "")), []);
+    assert_ne!(changes(&original, &compile("k", "* p >1")), []);
+}
+
 /// Like Tensile's kernels, this one has no `.size`.
 const ASSEMBLY: &str = "
 .globl k

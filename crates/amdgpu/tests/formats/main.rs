@@ -1,6 +1,6 @@
 //! Checks the crate against what clang, lld and clang-offload-bundler write and accept.
 //!
-//! LLVM's tools must be on `PATH`.
+//! LLVM's tools must be on `PATH`, and `ROCM_PATH` must be set.
 
 mod bundles;
 mod code_objects;
