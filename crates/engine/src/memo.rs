@@ -44,8 +44,9 @@ impl Task<'_> {
 
     /// The result of `work`, from the cache if `key` and everything that it observed last time are unchanged.
     ///
-    /// While one thread or process works on a key, the others wait for its result. Errors are not cached. With a
-    /// `label`, a miss is explained and remembered in the history.
+    /// While one thread or process works on a key, the others wait for its result. With a `label`, a miss is explained
+    /// and remembered in the history. Errors are not cached and leave no observations, so a caller may recover from one
+    /// only by doing the same work in another way.
     pub fn memo<E: From<Error>>(
         &self,
         label: Option<&str>,
@@ -66,8 +67,7 @@ impl Task<'_> {
         let inner = Task::new(self.engine, self.goal);
         let result = work(&inner);
         let trail = inner.trail.into_inner().unwrap_or_else(PoisonError::into_inner);
-        // The caller may recover from an error, and its result then rests on inputs that nobody recorded.
-        lock(&self.trail).uncacheable |= trail.uncacheable || result.is_err();
+        lock(&self.trail).uncacheable |= trail.uncacheable;
         let outputs = result?;
         Ok(if trail.uncacheable { outputs } else { self.remember(label, key, trail, outputs)? })
     }

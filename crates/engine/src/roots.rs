@@ -61,6 +61,10 @@ impl Roots {
         })
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.roots.iter().map(|(link, _)| &link[PREFIX.len()..])
+    }
+
     pub(crate) fn links(&self) -> impl Iterator<Item = (&str, &Path)> {
         self.roots.iter().map(|(link, folder)| (link.as_str(), folder.as_path()))
     }

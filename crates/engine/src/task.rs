@@ -51,6 +51,11 @@ impl<'e> Task<'e> {
         Ok(Blob::from_scratch_file(file.into_temp_path())?)
     }
 
+    /// Moves a blob out of memory, for one of many that must live until the end of the build.
+    pub fn spill(&self, blob: &Blob) -> Result<Blob> {
+        self.write_blob(|file| Ok(io::copy(&mut blob.reader()?, file).map(drop)?))
+    }
+
     /// The digest of a file in rooted form, on which the task's result now depends.
     pub fn digest(&self, rooted: &str) -> Result<Digest> {
         let path = self.engine.roots().real(rooted).ok_or_else(|| Error::MissingInput(rooted.into()))?;

@@ -1,1 +1,38 @@
+//! Finds ROCm and LLVM, and turns HIP sources into the engine's actions.
+//!
+//! [`Toolchain::plan`] groups [`Unit`]s into [`Batch`]es, [`Batch::compile`] gives each unit the object that it would
+//! have had alone, and a [`Linker`] makes programs and libraries of them. No command line is hard-coded: clang's
+//! driver is asked for its jobs, and those are run.
 
+mod batch;
+mod chain;
+mod driver;
+mod error;
+mod headers;
+mod ir;
+mod job;
+mod link;
+mod passes;
+mod pipeline;
+mod rocm;
+mod source;
+mod unit;
+
+pub use batch::{Batch, Batching, Compiled};
+pub use error::{Error, Result};
+pub use ir::{STEP_COMMAND, run_step};
+pub use link::Linker;
+pub use rocm::{BASE_ROOT, Search, Toolchain};
+pub use unit::{Flags, Source, Unit};
+
+/// For the key of a step that wavekiln's own code has a hand in.
+fn with_own_code(task: &engine::Task, key: engine::Key) -> Result<engine::Key> {
+    Ok(key.with("wavekiln", task.digest(&engine::Roots::link_name(rocm::SELF_ROOT))?))
+}
+
+/// Property tests are quick, and the same on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases: 2000, rng_seed, failure_persistence: None, ..Default::default() }
+}

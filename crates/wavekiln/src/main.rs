@@ -1,1 +1,73 @@
-fn main() {}
+//! The `wavekiln` command. Data goes to stdout; progress, explanations and errors go to stderr.
+
+mod cache;
+mod console;
+mod doctor;
+mod inspect;
+mod options;
+mod pooling;
+mod session;
+mod size;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Builds AMD GPU kernel libraries: the same machine code, several times faster.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Build CK Tile's pooling sweep, one benchmark program for each kernel
+    Pooling(pooling::Args),
+    /// List the targets and kernels in code objects, bundles, objects, archives, programs or folders
+    Inspect(inspect::InspectArgs),
+    /// Compare the kernels of two builds; exit 1 if they differ
+    Diff(inspect::DiffArgs),
+    /// Check that a build has code for some GPUs; exit 1 if it does not
+    Verify(inspect::VerifyArgs),
+    /// Show which toolchain was found, and check that it works
+    Doctor(doctor::Args),
+    /// Show or shrink the cache
+    #[command(subcommand)]
+    Cache(cache::Command),
+    #[command(name = toolchain::STEP_COMMAND, hide = true)]
+    Step,
+}
+
+/// The command has already told the user what went wrong, and ends with this status.
+#[derive(Debug)]
+struct Exit(u8);
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "exit status {}", self.0)
+    }
+}
+
+impl std::error::Error for Exit {}
+
+fn main() -> ExitCode {
+    session::inherit_jobserver();
+    let command = Command::parse();
+    // As with `diff` and `grep`, 1 is a finding and 2 is trouble.
+    let on_error = if matches!(command, Command::Diff(_) | Command::Verify(_)) { 2 } else { 1 };
+    let result = match command {
+        Command::Pooling(args) => pooling::run(&args),
+        Command::Inspect(args) => inspect::inspect(&args),
+        Command::Diff(args) => inspect::diff(&args),
+        Command::Verify(args) => inspect::verify(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Cache(command) => cache::run(&command),
+        Command::Step => toolchain::run_step().map_err(Into::into),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if let Some(Exit(status)) = error.downcast_ref() {
+        return ExitCode::from(*status);
+    }
+    // The reader of stdout has seen enough.
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    console::print(&format!("error: {error:#}"));
+    ExitCode::from(on_error)
+}

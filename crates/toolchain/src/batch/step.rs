@@ -1,0 +1,72 @@
+//! What the host and the device side of a batch have in common: the jobs around IR, and wavekiln's own steps on it.
+
+use engine::{Action, Blob, Cost, Outputs, Roots, Task};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    Result,
+    ir::{self, MODULE, OUT, REPLY, REQUEST, Request},
+    job::Job,
+    passes::OUTPUT,
+    rocm::SELF_ROOT,
+};
+
+/// Options that only the front end reads. Without them, the later steps stay cached when just a define changes.
+const FRONT_END_OPTIONS: [&str; 17] = [
+    "-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-internal-isystem", "-internal-externc-isystem", "-c-isystem",
+    "-cxx-isystem", "-include", "-imacros", "-mlink-builtin-bitcode", "-mlink-bitcode-file", "-fcuda-include-gpubinary",
+    "-dependency-file", "-MT",
+];
+
+/// `job`, stopping at IR text that no pass has touched.
+pub(super) fn front_end(job: &Job) -> Job {
+    let job = job.clone().without(&["-discard-value-names"]);
+    job.replacing("-emit-obj", &["-emit-llvm", "-disable-llvm-passes", "-discard-value-names"])
+}
+
+/// The rest of `job`, starting from `module`.
+pub(super) fn from_ir(job: &Job, kind: &'static str, subject: String, module: &Blob, estimate: Cost) -> Action {
+    let job = job.clone().without_options(&FRONT_END_OPTIONS).without(&["-cuid=", "-sys-header-deps", "-MP"]);
+    // Clang always names the values that it makes from IR, and names grow with each inlining.
+    let job = job.reading("ir", MODULE).with(["-mllvm", "-non-global-value-max-name-size=20"]).writing(OUTPUT);
+    let mut action = job.action(kind, subject, estimate);
+    action.inputs.insert(MODULE.to_owned(), module.clone());
+    action
+}
+
+/// For a job on a module of this size.
+pub(super) fn estimate(module: &Blob, seconds_per_megabyte: f64) -> Cost {
+    let size = module.digest().size;
+    Cost { seconds: 0.03 + seconds_per_megabyte * size as f64 / 1e6, memory: (150 << 20) + 20 * size }
+}
+
+/// Runs one of wavekiln's own steps on `module`, which is given with the name that tells whether it is packed.
+pub(super) fn split<Reply: DeserializeOwned>(
+    task: &Task,
+    subject: &str,
+    (name, module): (&str, &Blob),
+    request: &Request,
+) -> Result<(Reply, Outputs)> {
+    let program = Roots::link_name(SELF_ROOT);
+    let text_size = module.digest().size * if name == MODULE { 1 } else { 50 };
+    let outputs = task.execute(&Action {
+        kind: "split",
+        subject: subject.to_owned(),
+        args: vec![program.clone(), ir::STEP_COMMAND.to_owned()],
+        inputs: [(name.to_owned(), module.clone()), (REQUEST.to_owned(), Blob::new(serde_json::to_vec(request)?))].into(),
+        reads: vec![program],
+        outputs: vec![OUT.to_owned()],
+        // What it produces is long work, so it must not wait behind short jobs.
+        estimate: Cost { seconds: 5.0, memory: (50 << 20) + 2 * text_size },
+        ..Action::default()
+    })?;
+    Ok((serde_json::from_slice(&outputs.file(REPLY)?.bytes()?)?, outputs))
+}
+
+/// Runs `action`, and caches its IR compressed, which makes it some fifty times smaller.
+pub(super) fn run_packed(task: &Task, action: &Action) -> Result<Outputs> {
+    task.run_then(action, "zstd", |outputs| {
+        let packed = task.write_blob(|file| -> Result<()> { Ok(zstd::stream::copy_encode(outputs.file(OUTPUT)?.reader()?, file, 1)?) })?;
+        Ok(Outputs { log: outputs.log, ..Outputs::from_files([(OUTPUT, packed)]) })
+    })
+}

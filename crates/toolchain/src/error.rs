@@ -1,0 +1,49 @@
+use std::path::PathBuf;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Engine(#[from] engine::Error),
+    #[error(transparent)]
+    Format(#[from] amdgpu::Error),
+    #[error("cannot find {what}; looked for:\n{}\nhint: {hint}", list(tried))]
+    NotFound { what: &'static str, tried: Vec<PathBuf>, hint: &'static str },
+    #[error("`{compiler}` refuses the flags:\n{}", log.trim_end())]
+    Refused { compiler: String, log: String },
+    #[error("{0}")]
+    Unsupported(String),
+    /// The same failure stands for several units, and is reported with the first.
+    #[error("its batch failed")]
+    WithBatch,
+}
+
+impl Error {
+    /// It follows from another error, or from an interruption, and tells the user nothing new.
+    pub fn is_consequence(&self) -> bool {
+        matches!(self, Self::WithBatch | Self::Engine(engine::Error::Stopped))
+    }
+
+    /// A command ran and failed, so that another way of building the same thing may still work.
+    pub(crate) fn is_command_failure(&self) -> bool {
+        use engine::Error::{Failed, OutOfMemory};
+        matches!(self, Self::Engine(Failed { .. } | OutOfMemory { .. }))
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Engine(error.into())
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        std::io::Error::from(error).into()
+    }
+}
+
+fn list(paths: &[PathBuf]) -> String {
+    paths.iter().map(|path| format!("  {}", path.display())).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,159 @@
+//! The device side of a batch: which kernels are twins, and the modules for the optimiser and the back end.
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    extract::{Extract, Naming, Shapes},
+    module::{Id, Kind, Module},
+    names::Names,
+    write_output,
+};
+use crate::{Result, batch::RENAME_MARK};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PlanRequest {
+    /// The kernels that each unit's host code registers.
+    pub units: Vec<Vec<String>>,
+    /// Also write the module for a shared optimiser.
+    pub share: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PlanReply {
+    /// For each unit, its kernels on this target, or why it cannot be built from this batch.
+    pub units: Vec<Result<Vec<String>, String>>,
+    pub shared: Option<Shared>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Shared {
+    /// One of each set of twins, with all that they call.
+    pub module: String,
+    pub plan: Plan,
+    /// Kernels to optimise alone as well, for comparison.
+    pub samples: Vec<(String, Piece)>,
+}
+
+/// For each kernel: its name, its twin's placeholder in the shared module, and its own names for that twin's parts.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Plan(Vec<(String, String, Names)>);
+
+/// A module for the back end, and the file with its [`Names`].
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Piece {
+    pub module: String,
+    pub names: String,
+}
+
+/// One kernel in this many is optimised both ways.
+const SAMPLE_STRIDE: usize = 64;
+
+pub(super) fn plan(module: &Module, request: &PlanRequest) -> Result<PlanReply> {
+    let mut units: Vec<Vec<Id>> =
+        request.units.iter().map(|names| names.iter().filter_map(|name| module.global(name)).collect()).collect();
+    // Host code that is never emitted can still instantiate a kernel. The first unit keeps those.
+    let registered: foldhash::HashSet<Id> = units.iter().flatten().copied().collect();
+    if let Some(first) = units.first_mut() {
+        first.extend(module.ids().filter(|id| module.entity(*id).is_kernel() && !registered.contains(id)));
+    }
+    let verdicts: Vec<_> = units.iter().map(|kernels| refusal(module, kernels)).collect();
+    let mut kernels = Vec::new();
+    for (unit, _) in units.iter().zip(&verdicts).filter(|(_, refusal)| refusal.is_none()) {
+        kernels.extend(unit.iter().filter(|kernel| !kernels.contains(*kernel)).collect::<Vec<_>>());
+    }
+    let symbols = |kernels: &[Id]| kernels.iter().map(|&id| module.entity(id).symbol().to_owned()).collect();
+    Ok(PlanReply {
+        units: units.iter().zip(verdicts).map(|(kernels, refusal)| refusal.map_or(Ok(symbols(kernels)), Err)).collect(),
+        shared: if request.share { share(module, &kernels)? } else { None },
+    })
+}
+
+fn refusal(module: &Module, kernels: &[Id]) -> Option<String> {
+    let lists = ["llvm.used", "llvm.compiler.used", "llvm.global_ctors", "llvm.global_dtors"];
+    let kept = lists.iter().filter_map(|list| module.global(list)).flat_map(|list| module.targets(list));
+    if let Some(entity) = kept.map(|id| module.entity(id)).find(|entity| !entity.symbol().starts_with("__hip_cuid_")) {
+        return Some(format!("every file keeps its own `{}` on the device", entity.symbol()));
+    }
+    Extract::of(module, kernels).entities().find_map(|(_, entity)| {
+        let symbol = entity.symbol();
+        if entity.is_mutable() && !entity.is_lds() {
+            Some(format!("it uses the device variable `{symbol}`, of which every file has its own"))
+        } else if entity.is_kernel() && (symbol.contains(RENAME_MARK) || symbol.contains("$_")) {
+            Some("the name of one of its kernels depends on the file".to_owned())
+        } else {
+            entity.string().filter(|string| string.contains(RENAME_MARK)).map(|_| "it turns one of its names into a string".to_owned())
+        }
+    })
+}
+
+fn share(module: &Module, kernels: &[Id]) -> Result<Option<Shared>> {
+    let mut shapes = Shapes::new(module);
+    // For each kernel: the first of its twins, and its parts that will have symbols, in the order of the walk.
+    let mut firsts = HashMap::default();
+    let mut twins = Vec::new();
+    for &kernel in kernels {
+        let extract = Extract::of(module, &[kernel]);
+        let has_symbol = |id: &Id| {
+            let entity = module.entity(*id);
+            *id == kernel || (entity.kind == Kind::Variable && !entity.has_keyword(&["private"]))
+        };
+        let parts: Vec<Id> = extract.order.iter().copied().filter(has_symbol).collect();
+        twins.push((*firsts.entry(extract.fingerprint(&mut shapes)).or_insert(twins.len()), parts));
+    }
+    let distinct: Vec<Id> = (0..kernels.len()).filter(|&index| twins[index].0 == index).map(|index| kernels[index]).collect();
+    // With so few, the check would cost what sharing saves.
+    if distinct.len() < 3 {
+        return Ok(None);
+    }
+    let shared = Extract::of(module, &distinct);
+    let plan = kernels.iter().zip(&twins).map(|(&kernel, (first, parts))| {
+        let pairs = twins[*first].1.iter().zip(parts);
+        let names = pairs.filter_map(|(&twin, &own)| Some((shared.placeholder(twin)?, module.entity(own).symbol().to_owned())));
+        let twin = shared.placeholder(kernels[*first]).unwrap_or_default();
+        (module.entity(kernel).symbol().to_owned(), twin, Names(names.collect()))
+    });
+    // From the end, since the last kernel has the most in common with those before it.
+    let samples = distinct.iter().rev().step_by(SAMPLE_STRIDE).map(|&kernel| {
+        let extract = Extract::of(module, &[kernel]);
+        Ok((module.entity(kernel).symbol().to_owned(), piece(&extract, &extract.names())?))
+    });
+    Ok(Some(Shared {
+        module: write_output(&shared.text(Naming::Placeholders), "ll")?,
+        plan: Plan(plan.collect()),
+        samples: samples.collect::<Result<_>>()?,
+    }))
+}
+
+/// A piece for each kernel that came out of the shared optimiser with everything inlined. A function that is still
+/// called may have been shaped by its other callers.
+pub(super) fn split_optimised(module: &Module, plan: &Plan) -> Result<Vec<(String, Piece)>> {
+    let mut pieces = Vec::new();
+    for (name, twin, real) in &plan.0 {
+        let Some(kernel) = module.global(twin) else { continue };
+        let extract = Extract::of(module, &[kernel]);
+        if !extract.entities().any(|(id, entity)| id != kernel && entity.kind == Kind::Function && entity.is_defined()) {
+            let names = extract.names().0.into_iter().map(|(placeholder, shared)| (placeholder, real.restore(&shared)));
+            pieces.push((name.clone(), piece(&extract, &Names(names.collect()))?));
+        }
+    }
+    Ok(pieces)
+}
+
+/// A piece for each list of kernels, as the front end would have written it for that unit alone.
+pub(super) fn split_units(module: &Module, units: &[Vec<String>]) -> Result<Vec<Piece>> {
+    let split = |names: &Vec<String>| {
+        let mut kernels: Vec<_> = names.iter().filter_map(|name| module.global(name)).collect();
+        kernels.sort_unstable();
+        let extract = Extract::of(module, &kernels);
+        piece(&extract, &extract.names())
+    };
+    units.iter().map(split).collect()
+}
+
+fn piece(extract: &Extract, names: &Names) -> Result<Piece> {
+    Ok(Piece {
+        module: write_output(&extract.text(Naming::Placeholders), "ll")?,
+        names: write_output(&serde_json::to_vec(names)?, "json")?,
+    })
+}

@@ -1,0 +1,171 @@
+//! A HIP compile as independent passes: one for the host, and one for each target.
+//!
+//! The driver compiles the device code first and hands the fat binary to the host pass. Here the host pass gets a
+//! placeholder instead, which is replaced in its object afterwards, so that each pass is cached by itself.
+
+use amdgpu::{Target, bundle::Format};
+use engine::{Action, Blob, Cost, Key, Outputs, Task};
+
+use crate::{
+    Result,
+    headers::{self, DEPFILE},
+    job::Job,
+};
+
+const PLACEHOLDER: &str = "wk-fat-binary";
+pub(crate) const OUTPUT: &str = "wk-output";
+
+#[derive(Clone)]
+pub(crate) struct Passes {
+    /// `None` with `--offload-device-only`, when the result is the fat binary.
+    pub host: Option<Job>,
+    pub devices: Vec<Device>,
+    pub format: Format,
+}
+
+#[derive(Clone)]
+pub(crate) struct Device {
+    pub target: Target,
+    pub compile: Job,
+    link: Job,
+}
+
+/// What a compiler reads, apart from headers in place.
+pub(crate) struct Input {
+    pub subject: String,
+    /// In rooted form, or one of `files`.
+    pub path: String,
+    pub files: Vec<(String, Blob)>,
+    pub cuid: String,
+    pub estimate: Cost,
+}
+
+impl Input {
+    /// `job` reading this input and writing [`OUTPUT`], with its headers discovered.
+    pub fn action(&self, job: &Job, kind: &'static str, target: Option<&Target>) -> Action {
+        let language = job.value("-x").unwrap_or("hip");
+        let job = headers::with_depfile(self.identify(job).reading(language, &self.path).writing(OUTPUT));
+        let mut action = headers::discovering(&job, job.clone().action(kind, subject(&self.subject, target), self.estimate));
+        action.inputs.extend(self.files.iter().cloned());
+        if !action.inputs.contains_key(&self.path) {
+            action.reads.push(self.path.clone());
+        }
+        if job.has(PLACEHOLDER) {
+            action.inputs.insert(PLACEHOLDER.to_owned(), Blob::new("placeholder"));
+        }
+        action
+    }
+
+    pub fn identify(&self, job: &Job) -> Job {
+        let old = job.find(&["-cuid="]).unwrap_or("-cuid=");
+        job.clone().replacing(old, &[format!("-cuid={}", self.cuid)])
+    }
+}
+
+pub(crate) fn subject(name: &str, target: Option<&Target>) -> String {
+    target.map_or(name.to_owned(), |target| format!("{name} for {target}"))
+}
+
+/// One source compiled alone.
+pub(crate) struct Object {
+    pub blob: Blob,
+    pub log: String,
+    /// One for each pass.
+    pub depfiles: Vec<Blob>,
+    /// No compiler had to run.
+    pub cached: bool,
+}
+
+impl Passes {
+    /// `None` unless the jobs are a compile and a link for each target, the bundler, and perhaps the host's compile.
+    /// `compressed` is the format that `--offload-compress` should give.
+    pub fn recognise(jobs: &[Job], compressed: Format) -> Option<Self> {
+        let (device_jobs, rest) = jobs.split_at(jobs.iter().position(|job| job.program_name().contains("offload-bundler"))?);
+        let (bundler, host) = match rest {
+            [bundler] => (bundler, None),
+            [bundler, host] if host.has("-emit-obj") => (bundler, Some(host)),
+            _ => return None,
+        };
+        let known = ["-type=o", "-bundle-align=4096", "-targets=", "-input=", "-output=", "--compress"];
+        if bundler.clone().without(&known).args.len() > 1 || bundler.find(&["--compression"]).is_some() {
+            return None;
+        }
+        let ids = bundler.find(&["-targets="])?.split(',').skip(1);
+        let targets: Vec<Target> = ids.map(|id| id.strip_prefix("hipv4-amdgcn-amd-amdhsa--")?.parse().ok()).collect::<Option<_>>()?;
+        if device_jobs.len() != 2 * targets.len() {
+            return None;
+        }
+        let device = |(pair, target): (&[Job], Target)| {
+            let (compile, link) = (&pair[0], &pair[1]);
+            let object = compile.value("-o").filter(|object| compile.has("-emit-obj") && link.has(object))?;
+            let link = link.clone().replacing(object, &[DEVICE_OBJECTS]).writing(OUTPUT);
+            (compile.value("-target-cpu") == Some(target.processor())).then(|| Device { target, compile: compile.clone(), link })
+        };
+        const EMBED: &str = "-fcuda-include-gpubinary";
+        Some(Self {
+            host: host.map(|host| host.clone().without_options(&[EMBED]).with([EMBED, PLACEHOLDER])),
+            devices: device_jobs.chunks(2).zip(targets).map(device).collect::<Option<_>>()?,
+            format: if bundler.has("--compress") { compressed } else { Format::Plain },
+        })
+    }
+
+    /// Everything that decides what these passes make of `input`, apart from its headers.
+    pub fn key(&self, task: &Task, kind: &str, input: &Input) -> Result<Key> {
+        let mut key = crate::with_own_code(task, Key::new(kind))?.with("the bundle format", format!("{:?}", self.format));
+        for job in self.host.iter().chain(self.devices.iter().map(|device| &device.compile)) {
+            key = key.with("the pass", task.key(&input.action(job, "", None))?.digest());
+        }
+        self.devices.iter().try_fold(key, |key, device| Ok(key.with("the link", device.link_key(task)?)))
+    }
+
+    pub fn compile(&self, task: &Task, input: &Input) -> Result<Object> {
+        let (host, devices) = task.join(
+            || self.host.as_ref().map(|host| run_pass(task, input, host, None)).transpose(),
+            || {
+                task.map(&self.devices, |device| -> Result<_> {
+                    let compiled = run_pass(task, input, &device.compile, Some(&device.target))?;
+                    Ok((device.link(task, &input.subject, vec![compiled.file(OUTPUT)?.clone()])?, compiled))
+                })
+            },
+        );
+        let (code_objects, mut passes): (Vec<_>, Vec<_>) = devices.into_iter().collect::<Result<_>>()?;
+        let host = host?;
+        let blob = self.assemble(host.as_ref().map(|host| host.file(OUTPUT)).transpose()?, &code_objects)?;
+        passes.extend(host);
+        let depfiles = passes.iter().map(|pass| pass.file(DEPFILE).cloned()).collect::<Result<_, _>>()?;
+        let log = passes.iter().map(|pass| pass.log.as_str()).collect();
+        Ok(Object { blob, log, depfiles, cached: passes.iter().all(|pass| pass.cached) })
+    }
+
+    /// Bundles one code object for each device, and puts the bundle into the host's object.
+    pub fn assemble(&self, host: Option<&Blob>, code_objects: &[Blob]) -> Result<Blob> {
+        let contents = code_objects.iter().map(Blob::bytes).collect::<Result<Vec<_>, _>>()?;
+        let entries: Vec<_> = self.devices.iter().zip(&contents).map(|(device, bytes)| (device.target.clone(), bytes.as_slice())).collect();
+        let fat_binary = amdgpu::bundle::write(&entries, self.format)?;
+        Ok(Blob::new(match host {
+            Some(host) => amdgpu::edit::embed_fat_binary(&host.bytes()?, &fat_binary)?,
+            None => fat_binary,
+        }))
+    }
+}
+
+fn run_pass(task: &Task, input: &Input, job: &Job, target: Option<&Target>) -> Result<Outputs> {
+    Ok(task.run(&input.action(job, if target.is_some() { "device pass" } else { "host pass" }, target))?)
+}
+
+const DEVICE_OBJECTS: &str = "wk-objects";
+
+impl Device {
+    pub fn link_key(&self, task: &Task) -> Result<engine::Digest> {
+        Ok(task.key(&self.link.clone().action("", "", Cost::default()))?.digest())
+    }
+
+    /// Links relocatable objects into a code object.
+    pub fn link(&self, task: &Task, name: &str, objects: Vec<Blob>) -> Result<Blob> {
+        let names: Vec<_> = (0..objects.len()).map(|index| format!("{index}.o")).collect();
+        let job = self.link.clone().replacing(DEVICE_OBJECTS, &names).with(["--threads=1"]);
+        let mut action = job.action("device link", subject(name, Some(&self.target)), Cost::new(0.02, 80));
+        action.inputs.extend(names.into_iter().zip(objects));
+        Ok(task.run(&action)?.file(OUTPUT)?.clone())
+    }
+}

@@ -1,0 +1,384 @@
+//! What a source declares at namespace scope. Anything that is not understood is a reason to compile it alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::lex::{Kind, Token, tokens};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Include {
+    pub name: String,
+    pub quoted: bool,
+}
+
+/// A change that the text needs in a batch, at a span of bytes.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Edit {
+    /// An `#include`, which the batch has at its top.
+    Remove,
+    /// The name that a declaration introduces.
+    Declare,
+    /// From here on, this name means the source's own declaration.
+    Activate(String),
+    /// A name after `::`, `.` or `->`, which is not the source's own even if it is spelt the same.
+    Member,
+    /// After a conditional, which may have skipped the batch's `#line` directives.
+    Resynchronise,
+    /// The end of `main`, which returns 0 only under that name.
+    ReturnZero,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Shape {
+    pub includes: Vec<Include>,
+    /// Aliases, constants and types, which get new names in a batch, and `main`.
+    pub renamed: BTreeSet<String>,
+    /// Functions and function templates, which keep their names.
+    pub functions: BTreeSet<String>,
+    /// Function templates that it specialises, with the number of specialisations.
+    pub specialised: BTreeMap<String, usize>,
+    /// The template arguments of its explicit instantiations.
+    pub instantiations: Vec<String>,
+    /// It has `extern template` declarations.
+    pub calls_others: bool,
+    /// It defines something that goes into its object whether it is used or not.
+    pub exports: bool,
+    /// `using` directives and declarations, which every later source of a batch sees too.
+    pub imports: BTreeSet<String>,
+    /// How often it has each word.
+    pub words: BTreeMap<String, usize>,
+    /// In the order of the text.
+    pub edits: Vec<(std::ops::Range<usize>, Edit)>,
+}
+
+type Outcome<T = ()> = Result<T, String>;
+
+/// They have another value in a batch.
+const POSITION_DEPENDENT: [&str; 5] = ["__COUNTER__", "__BASE_FILE__", "__INCLUDE_LEVEL__", "__TIMESTAMP__", "_Pragma"];
+/// A parenthesis after one of these does not open a parameter list.
+const NOT_FUNCTIONS: [&str; 5] = ["__attribute__", "__launch_bounds__", "decltype", "alignas", "requires"];
+
+impl Shape {
+    /// `inherited` are the renamed names of the files that come before it in the same source.
+    pub fn of(text: &str, inherited: &BTreeSet<String>) -> Outcome<Self> {
+        let mut shape = Self::default();
+        let code = shape.read_directives(&tokens(text))?;
+        let mut namespaces: Vec<Vec<&str>> = Vec::new();
+        let mut all_namespaces = BTreeSet::new();
+        let mut rest = code.as_slice();
+        while !rest.is_empty() {
+            let words = |count: usize| rest.iter().take(count).map(|token| token.text).collect::<Vec<_>>();
+            let length = match words(3)[..] {
+                [";", ..] => 1,
+                ["}", ..] => namespaces.pop().map(|_| 1).ok_or("its braces do not match")?,
+                ["namespace", "{", ..] => return Err("it has an anonymous namespace".into()),
+                ["namespace", _, "{" | "::"] | ["extern", _, "{"] => {
+                    let open = rest.iter().position(|token| token.text == "{").ok_or("its braces do not match")?;
+                    namespaces.push(rest[1..open].iter().filter(|token| token.kind == Kind::Word).map(|token| token.text).collect());
+                    all_namespaces.extend(namespaces.concat());
+                    open + 1
+                }
+                _ => {
+                    let length = declaration_length(rest)?;
+                    shape.declare(&rest[..length], &namespaces.concat().join("::"))?;
+                    length
+                }
+            };
+            rest = &rest[length..];
+        }
+        if !namespaces.is_empty() {
+            return Err("its braces do not match".into());
+        }
+        shape.read_uses(&code, inherited, &all_namespaces)?;
+        shape.edits.sort_by_key(|(span, _)| (span.start, span.end));
+        Ok(shape)
+    }
+
+    /// Returns the tokens that are not directives.
+    fn read_directives<'t>(&mut self, all: &[Token<'t>]) -> Outcome<Vec<Token<'t>>> {
+        let (mut code, mut depth, mut conditionals) = (Vec::new(), 0i32, Vec::new());
+        for token in all {
+            if token.kind != Kind::Directive {
+                depth += nesting(token);
+                code.push(*token);
+                continue;
+            }
+            let parts = tokens(&token.text[1..]);
+            match parts.iter().map(|part| part.text).collect::<Vec<_>>()[..] {
+                ["include", ..] if !code.is_empty() || !conditionals.is_empty() => {
+                    return Err("it has an `#include` after a declaration or under a condition".into());
+                }
+                ["include", ..] => {
+                    let operand = token.text[1 + parts[0].end()..].trim_start();
+                    let quoted = operand.starts_with('"');
+                    let name = operand.strip_prefix(['"', '<']).and_then(|rest| rest.split_once(if quoted { '"' } else { '>' }));
+                    let (name, _) = name.ok_or("a macro names one of its headers")?;
+                    self.includes.push(Include { name: name.to_owned(), quoted });
+                    self.edits.push((token.start..token.end(), Edit::Remove));
+                }
+                [word @ ("if" | "ifdef" | "ifndef" | "elif" | "elifdef" | "elifndef" | "else" | "endif"), ..] => {
+                    // Declarations are read through all branches at once, so each branch must be whole.
+                    if !word.starts_with("if") && conditionals.pop() != Some(depth) {
+                        return Err("a branch of one of its conditionals opens or closes a bracket".into());
+                    }
+                    if token.text.contains("__has_include") {
+                        return Err("it tests for a header".into());
+                    }
+                    conditionals.extend((word != "endif").then_some(depth));
+                    self.edits.push((token.end()..token.end(), Edit::Resynchronise));
+                }
+                [] | ["error" | "warning", ..] | ["pragma", "unroll" | "nounroll", ..] | ["pragma", "clang", "loop", ..] => {}
+                ["pragma", ..] => return Err("it has a pragma".into()),
+                ["define" | "undef", ..] => return Err("it has macros of its own".into()),
+                [other, ..] => return Err(format!("it has a `#{other}` directive")),
+            }
+        }
+        if conditionals.is_empty() { Ok(code) } else { Err("one of its conditionals does not end".into()) }
+    }
+
+    fn declare(&mut self, declaration: &[Token], namespace: &str) -> Outcome {
+        let (parameters, rest) = split_template_header(declaration);
+        let outer = outer_tokens(rest);
+        let words: Vec<_> = outer.iter().map(|token| token.text).collect();
+        let end = declaration.last().map_or(0, Token::end);
+        let has = |word| words.contains(&word);
+        match words[..] {
+            ["static_assert", ..] => {}
+            ["using" | "namespace", _, "=", ..] => self.rename(outer[1], end),
+            ["using", ..] => self.imports.extend([format!("{namespace}: {}", words.join(" "))]),
+            ["typedef", .., _, ";"] if outer[outer.len() - 2].kind == Kind::Word && !has("{") && !has(",") => {
+                self.rename(outer[outer.len() - 2], end);
+            }
+            ["struct" | "class", _, "{" | ":", ..] | ["enum", "class" | "struct", _, "{" | ":", ..] if words.ends_with(&["}", ";"]) => {
+                let name = outer[if words[0] == "enum" { 2 } else { 1 }];
+                self.rename(name, name.start);
+            }
+            ["extern", "template", ..] => self.calls_others = true,
+            ["template", ..] => {
+                let open = rest.iter().position(|token| token.text == "<").unwrap_or(rest.len());
+                self.instantiations.push(rest[open..].iter().take_while(|token| token.text != "(").map(|token| token.text).collect());
+                self.exports = true;
+            }
+            _ if has("operator") => return Err("it overloads an operator".into()),
+            _ => match (function_name(&outer), words.iter().position(|word| matches!(*word, "=" | "{"))) {
+                (Some(name), _) => self.declare_function(name, &outer, parameters)?,
+                (None, Some(at @ 2..)) if has("constexpr") && outer[at - 1].kind == Kind::Word && words[at - 2] != "::" && !has(",") && !words.iter().any(|word| word.starts_with("__")) => {
+                    self.rename(outer[at - 1], end);
+                }
+                _ => return Err(format!("it declares more than aliases, constants, types and functions: `{}`", summary(&words))),
+            },
+        }
+        Ok(())
+    }
+
+    fn declare_function(&mut self, name: Token, outer: &[Token], parameters: Option<&[Token]>) -> Outcome {
+        let has = |word| outer.iter().any(|token| token.text == word);
+        let body_end = outer.last().filter(|token| token.text == "}");
+        if has("static") {
+            return Err(format!("it has the static function `{}`", name.text));
+        }
+        // `Type name(value);` defines a variable.
+        if body_end.is_none() && !has("void") && parameters.is_none() {
+            return Err(format!("it declares `{}`, which may be a variable", name.text));
+        }
+        let is_specialisation = parameters.is_some_and(<[_]>::is_empty);
+        self.exports |= is_specialisation || (parameters.is_none() && !has("inline") && !has("constexpr"));
+        match body_end {
+            Some(end) if name.text == "main" => {
+                self.rename(name, name.start);
+                self.edits.push((end.start..end.start, Edit::ReturnZero));
+            }
+            _ if is_specialisation => *self.specialised.entry(name.text.to_owned()).or_default() += 1,
+            _ => self.functions.extend([name.text.to_owned()]),
+        }
+        Ok(())
+    }
+
+    fn rename(&mut self, name: Token, active_from: usize) {
+        self.renamed.insert(name.text.to_owned());
+        self.edits.push((active_from..active_from, Edit::Activate(name.text.to_owned())));
+        self.edits.push((name.start..name.end(), Edit::Declare));
+    }
+
+    fn read_uses(&mut self, code: &[Token], inherited: &BTreeSet<String>, namespaces: &BTreeSet<&str>) -> Outcome {
+        let declared: BTreeSet<usize> = self.edits.iter().filter(|(_, edit)| *edit == Edit::Declare).map(|(span, _)| span.start).collect();
+        for (index, token) in code.iter().enumerate() {
+            let word = token.text;
+            if word == "\\" || word == "#" || POSITION_DEPENDENT.contains(&word) {
+                return Err(format!("it uses `{word}`"));
+            }
+            if token.kind != Kind::Word {
+                continue;
+            }
+            *self.words.entry(word.to_owned()).or_default() += 1;
+            if declared.contains(&token.start) || !(self.renamed.contains(word) || inherited.contains(word)) {
+                continue;
+            }
+            let mut before = code[..index].iter().rev().skip_while(|token| token.text == "template");
+            match (before.next().map(|token| token.text), before.next()) {
+                (Some("::"), scope) if !scope.is_some_and(|scope| is_foreign_scope(scope, namespaces)) => {
+                    return Err(format!("it uses its own `{word}` by a qualified name"));
+                }
+                (Some("::" | "." | "->"), _) => self.edits.push((token.start..token.end(), Edit::Member)),
+                // A member of that name would be renamed where it is declared, but not where headers look for it.
+                _ if self.words.keys().any(|word| matches!(word.as_str(), "struct" | "class"))
+                    && code.get(index + 1).is_some_and(|next| next.text == "=") =>
+                {
+                    return Err(format!("it declares `{word}` twice"));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_foreign_scope(scope: &Token, own: &BTreeSet<&str>) -> bool {
+    let is_keyword = ["return", "typename", "const", "using", "new", "case"].contains(&scope.text);
+    matches!(scope.text, ">" | ")") || (scope.kind == Kind::Word && !is_keyword && !own.contains(scope.text))
+}
+
+fn nesting(token: &Token) -> i32 {
+    i32::from(matches!(token.text, "(" | "[" | "{")) - i32::from(matches!(token.text, ")" | "]" | "}"))
+}
+
+/// Up to its semicolon, or to the end of its body if it is a function.
+fn declaration_length(code: &[Token]) -> Outcome<usize> {
+    let mut depth = 0;
+    for (index, token) in code.iter().enumerate() {
+        depth += nesting(token);
+        let is_function = || function_name(&outer_tokens(split_template_header(&code[..=index]).1)).is_some();
+        if depth == 0 && (token.text == ";" || (token.text == "}" && is_function())) {
+            return Ok(index + 1);
+        }
+        if depth < 0 {
+            break;
+        }
+    }
+    Err(format!("it has a macro call or an unfinished declaration: `{}`", code.first().map_or("", |token| token.text)))
+}
+
+/// The parameters of a leading `template <...>`, and what follows it.
+fn split_template_header<'a, 't>(code: &'a [Token<'t>]) -> (Option<&'a [Token<'t>]>, &'a [Token<'t>]) {
+    let length = match code {
+        [keyword, open, ..] if keyword.text == "template" && open.text == "<" => group_length(&code[1..]),
+        _ => None,
+    };
+    length.map_or((None, code), |length| (Some(&code[2..length]), &code[1 + length..]))
+}
+
+/// Of the brackets that open at the start of `code`. `None` if they do not close, as with a less-than sign.
+fn group_length(code: &[Token]) -> Option<usize> {
+    let is_angled = code.first()?.text == "<";
+    let (mut depth, mut angles) = (0, 0);
+    let closes = |token: &Token| {
+        depth += nesting(token);
+        if is_angled && depth == 0 {
+            angles += i32::from(token.text == "<") - i32::from(token.text == ">");
+        }
+        depth == 0 && angles == 0
+    };
+    code.iter().position(closes).map(|last| last + 1)
+}
+
+/// The tokens outside all brackets, with each outermost pair of brackets left empty.
+fn outer_tokens<'t>(code: &[Token<'t>]) -> Vec<Token<'t>> {
+    let (mut outer, mut at) = (Vec::new(), 0);
+    while let Some(token) = code.get(at) {
+        let length = if token.text == "<" || nesting(token) > 0 { group_length(&code[at..]).unwrap_or(1) } else { 1 };
+        outer.push(*token);
+        outer.extend((length > 1).then(|| code[at + length - 1]));
+        at += length;
+    }
+    outer
+}
+
+/// The name before the parameter list, if a return type comes before that.
+fn function_name<'t>(outer: &[Token<'t>]) -> Option<Token<'t>> {
+    let head = &outer[..outer.iter().position(|token| matches!(token.text, "=" | "{")).unwrap_or(outer.len())];
+    let open = (1..head.len()).find(|&at| head[at].text == "(" && !NOT_FUNCTIONS.contains(&head[at - 1].text))?;
+    let name = open.checked_sub(if head[open - 1].text == ">" { 3 } else { 1 })?;
+    let is_type = matches!(head[0].text, "struct" | "class" | "enum" | "union" | "typedef");
+    (name > 0 && head[name].kind == Kind::Word && !is_type).then(|| head[name])
+}
+
+fn summary(words: &[&str]) -> String {
+    let head = words.iter().take_while(|word| !matches!(**word, "=" | "{" | ";")).take(6);
+    head.copied().collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn shape(text: &str) -> Outcome<Shape> {
+        Shape::of(text, &BTreeSet::new())
+    }
+
+    #[test]
+    fn declarations_are_sorted_by_what_a_batch_must_do_with_them() {
+        let shape = shape(
+            r#"#include "a.hpp" // why
+            #include <vector>
+            #if !defined(A) /* two
+            lines */
+            namespace n::m {
+            using namespace std;
+            template <int... I> using S = seq<I...>;
+            typedef S<1, 2> Pair;
+            static constexpr auto Spec = lib::Spec::Default;
+            struct Own : Base<(1 > 2)> { int x = 1'000; };
+            extern template void shard<2, 0>(List&);
+            template void shard<2, 1>(List&);
+            template <> float run<Pair>(int) { return R"x(}")x"[0]; }
+            extern "C" __global__ void __launch_bounds__(64) kernel(int* p) { if (*p < 1) *p = '}'; }
+            }
+            #endif
+            int main() {}"#,
+        )
+        .unwrap();
+        assert_eq!(shape.includes.iter().map(|header| (&*header.name, header.quoted)).collect::<Vec<_>>(), [("a.hpp", true), ("vector", false)]);
+        assert_eq!(Vec::from_iter(&shape.renamed), ["Own", "Pair", "S", "Spec", "main"]);
+        assert_eq!(Vec::from_iter(&shape.functions), ["kernel"]);
+        assert_eq!(Vec::from_iter(shape.specialised.keys()), ["run"]);
+        assert_eq!(Vec::from_iter(&shape.imports), ["n::m: using namespace std ;"]);
+        assert_eq!(shape.instantiations, ["<2,1>"]);
+        assert!(shape.calls_others && shape.exports);
+    }
+
+    #[test]
+    fn what_could_change_in_a_batch_is_refused() {
+        for (text, reason) in [
+            ("#define N 1", "macros of its own"),
+            ("#pragma clang fp contract(off)", "a pragma"),
+            ("namespace { int f() { return 1; } }", "anonymous namespace"),
+            ("static int f() { return 1; }", "static function `f`"),
+            ("int counter = 0;", "`int counter`"),
+            ("const Logger log(1);", "may be a variable"),
+            ("__device__ constexpr int table[2] = {1, 2};", "more than aliases"),
+            ("bool operator==(A, A) { return true; }", "operator"),
+            ("template <> struct Traits<int> { };", "more than aliases"),
+            ("enum Colour { Red };", "more than aliases"),
+            ("INSTANTIATE(float)", "macro call"),
+            ("int f() { return __COUNTER__; }", "__COUNTER__"),
+            ("using A = int;\n#include <map>", "after a declaration"),
+            ("namespace n { using A = int; n::A f() { return 1; } }", "qualified name"),
+            ("using A = int; struct B { using A = long; };", "twice"),
+            ("#if X\nvoid f() {\n#else\nvoid g() {\n#endif\n}", "opens or closes"),
+        ] {
+            let refusal = shape(text).expect_err(text);
+            assert!(refusal.contains(reason), "{text}: {refusal}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn edits_stay_inside_any_text(text in r#"((using|template|struct|namespace|typedef|constexpr|enum class|main|a|é|#if|#endif|#include|R|::|/\*|//|[-<>(){};="'\\\n,1]) ?){0,24}"#) {
+            for (span, _) in shape(&text).map_or(Vec::new(), |shape| shape.edits) {
+                prop_assert!(text.get(span).is_some());
+            }
+        }
+    }
+}

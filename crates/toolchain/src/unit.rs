@@ -1,0 +1,42 @@
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use amdgpu::Target;
+use engine::{Blob, Digest};
+
+/// A HIP source, to be compiled into one host object that holds the code for all of its targets.
+#[derive(Clone, Debug)]
+pub struct Unit {
+    /// Unique in the build, and the same from one build and folder to the next.
+    pub name: String,
+    pub source: Source,
+    pub flags: Arc<Flags>,
+    /// What it has in common with other units, the most important first. Units that agree on more are batched
+    /// together. If empty, it is derived from the source.
+    pub affinity: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    File(PathBuf),
+    Generated { file_name: String, text: String },
+}
+
+#[derive(Debug, Default)]
+pub struct Flags {
+    /// For the driver, without the targets, the source and the output.
+    pub args: Vec<String>,
+    pub targets: Vec<Target>,
+    /// Headers that lie beside generated sources, by file name.
+    pub generated_headers: BTreeMap<String, Blob>,
+}
+
+impl Unit {
+    /// Clang's own id changes with the output path and the targets, which would defeat caching per target.
+    pub(crate) fn cuid(&self) -> String {
+        short_hash(&self.name)
+    }
+}
+
+pub(crate) fn short_hash(text: &str) -> String {
+    Digest::of(text).hex()[..16].to_owned()
+}

@@ -1,0 +1,147 @@
+//! The options and environment variables that several commands share.
+
+use std::path::PathBuf;
+
+use amdgpu::Target;
+use anyhow::{Context, Result};
+use toolchain::{Batching, Search};
+
+use crate::size;
+
+#[derive(clap::Args, Clone)]
+pub struct CacheOptions {
+    /// The cache folder [default: ~/.cache/wavekiln]
+    #[arg(long, env = "WAVEKILN_CACHE", value_name = "DIR", hide_env_values = true)]
+    cache: Option<String>,
+    /// Past this size, a build drops the results that were used longest ago
+    #[arg(long, env = "WAVEKILN_CACHE_SIZE", value_name = "SIZE", default_value = "20G", value_parser = size::parse)]
+    pub cache_size: u64,
+}
+
+impl CacheOptions {
+    pub fn folder(&self) -> Result<PathBuf> {
+        let caches = variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        let folder = given(&self.cache).or(caches.map(|caches| caches.join("wavekiln")));
+        folder.context("cannot tell where to keep the cache; set WAVEKILN_CACHE")
+    }
+}
+
+/// How any build runs.
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Running")]
+pub struct RunOptions {
+    /// Jobs to run at once [default: the number of cores, within make's or Ninja's own limit]
+    #[arg(short, long, value_name = "N")]
+    pub jobs: Option<std::num::NonZeroUsize>,
+    /// Memory for all jobs together [default: what the machine and its cgroup have free]
+    #[arg(long, env = "WAVEKILN_MEMORY", value_name = "SIZE", value_parser = size::parse)]
+    pub memory: Option<u64>,
+    /// After a failure, build everything else
+    #[arg(short, long)]
+    pub keep_going: bool,
+    /// Say why each step runs, and why anything is left out or compiled alone
+    #[arg(long)]
+    pub explain: bool,
+    /// Paths below this folder enter the cache and the outputs in relative form [default: the current folder]
+    #[arg(long, env = "WAVEKILN_BASE", value_name = "DIR", hide_env_values = true)]
+    base: Option<String>,
+    #[command(flatten)]
+    pub cache: CacheOptions,
+}
+
+impl RunOptions {
+    pub fn base(&self) -> Result<PathBuf> {
+        Ok(given(&self.base).map_or_else(std::env::current_dir, fs_err::canonicalize)?)
+    }
+}
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Toolchain")]
+pub struct ToolchainOptions {
+    /// The ROCm installation [default: /opt/rocm, then /usr]
+    #[arg(long, env = "ROCM_PATH", value_name = "DIR", hide_env_values = true)]
+    rocm: Option<String>,
+    /// The clang++ to use [default: ROCm's own, then the one on PATH]
+    #[arg(long, env = "HIPCXX", value_name = "PATH", hide_env_values = true)]
+    compiler: Option<String>,
+    /// The folder of the device libraries [default: where ROCm or the distribution keeps them]
+    #[arg(long, env = "HIP_DEVICE_LIB_PATH", value_name = "DIR", hide_env_values = true)]
+    device_libraries: Option<String>,
+}
+
+impl ToolchainOptions {
+    pub fn search(&self) -> Search {
+        Search { rocm: given(&self.rocm), compiler: given(&self.compiler), device_libraries: given(&self.device_libraries) }
+    }
+}
+
+#[derive(clap::Args, Clone)]
+pub struct ArchOption {
+    /// GPU targets, such as `gfx942,gfx90a:xnack-`
+    #[arg(long, env = "GPU_TARGETS", value_name = "LIST")]
+    arch: Vec<String>,
+}
+
+impl ArchOption {
+    pub fn given(&self) -> Result<Option<Vec<Target>>> {
+        Ok((!self.arch.is_empty()).then(|| Target::parse_list(&self.arch.join(","))).transpose()?)
+    }
+
+    /// The GPU of this machine is never a default: a build must give the same files everywhere.
+    pub fn required(&self) -> Result<Vec<Target>> {
+        self.given()?.context("no GPU target given; name one or more, as in `--arch gfx942`")
+    }
+}
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Batching")]
+pub struct BatchOptions {
+    /// The most sources in one batch; 1 compiles each alone [default: by how heavy they look]
+    #[arg(long, value_name = "N")]
+    batch: Option<std::num::NonZeroUsize>,
+    /// Never share the optimiser between sources
+    #[arg(long)]
+    exact: bool,
+    /// Leave out `-mllvm -amdgpu-early-inline-all=true` where it would make the compiler very slow
+    #[arg(long, env = "WAVEKILN_DROP_EARLY_INLINE", value_parser = clap::builder::FalseyValueParser::new())]
+    drop_early_inline: bool,
+}
+
+impl BatchOptions {
+    pub fn batching(&self) -> Batching {
+        Batching { size: self.batch.map(Into::into), exact: self.exact, drop_early_inline: self.drop_early_inline }
+    }
+}
+
+#[derive(clap::Args, Clone)]
+pub struct CkOption {
+    /// The Composable Kernel source tree
+    #[arg(long, env = "CK_DIR", value_name = "DIR", hide_env_values = true)]
+    ck: Option<String>,
+}
+
+impl CkOption {
+    pub fn given(&self) -> Option<PathBuf> {
+        given(&self.ck)
+    }
+
+    /// The tree, which must have the file `needed`.
+    pub fn with(&self, needed: &str) -> Result<PathBuf> {
+        let ck = self.given().context("cannot find Composable Kernel; set CK_DIR to its source tree, or pass `--ck`")?;
+        anyhow::ensure!(
+            ck.join(needed).is_file(),
+            "`{}` does not exist\nhint: CK_DIR must be the top folder of a Composable Kernel tree that has this file",
+            ck.join(needed).display()
+        );
+        Ok(fs_err::canonicalize(ck)?)
+    }
+}
+
+/// An empty variable counts as unset, as it does for CMake and the shell.
+pub fn given(path: &Option<String>) -> Option<PathBuf> {
+    path.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    given(&std::env::var(name).ok())
+}

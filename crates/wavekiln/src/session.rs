@@ -1,0 +1,128 @@
+//! What every building command does around its own work: starts the engine, shows progress, reports failures.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
+
+use anyhow::Result;
+use engine::{Blob, Engine, Goal, Jobserver, Roots, Task};
+use toolchain::{Batch, Batching, Toolchain, Unit};
+
+use crate::{
+    Exit,
+    console::{Console, count, duration},
+    options::RunOptions,
+    size,
+};
+
+static JOBSERVER: OnceLock<Option<Jobserver>> = OnceLock::new();
+
+/// Call it before any file is opened, which could take the number of a descriptor that make did not pass on.
+pub fn inherit_jobserver() {
+    // SAFETY: nothing else in the process owns a descriptor yet, and the call checks that they are pipes.
+    JOBSERVER.get_or_init(|| unsafe { Jobserver::from_env_ext(true) }.client.ok());
+}
+
+pub struct Session {
+    pub engine: Engine,
+    pub console: Arc<Console>,
+    started: Instant,
+}
+
+/// The status of a process that SIGINT ended, as shells report it.
+const INTERRUPTED: u8 = 130;
+
+impl Session {
+    /// `roots` are the toolchain's and the source trees'. The base folder is added here.
+    pub fn start(options: &RunOptions, roots: Roots, console: Console) -> Result<Self> {
+        let console = Arc::new(console);
+        let listener = console.clone();
+        let engine = Engine::new(engine::Options {
+            cache: options.cache.folder()?,
+            cache_limit: options.cache.cache_size,
+            roots: roots.with(toolchain::BASE_ROOT, options.base()?),
+            jobs: options.jobs.or(std::thread::available_parallelism().ok()).map_or(1, Into::into),
+            memory: options.memory.unwrap_or_else(engine::available_memory),
+            jobserver: JOBSERVER.get().cloned().flatten(),
+            keep_going: options.keep_going,
+            explain: options.explain,
+            listener: Box::new(move |event| listener.on_event(event)),
+        })?;
+        engine.stop_on_signals()?;
+        Ok(Self { engine, console, started: Instant::now() })
+    }
+
+    /// Runs `build`, then tidies the cache and sums up. `build` says what it made, such as `3 programs in out/bin`.
+    pub fn run(self, build: impl FnOnce(&Self) -> Result<String>) -> Result<()> {
+        let result = self.console.with_progress(&self.engine, || build(&self));
+        if self.engine.was_interrupted() {
+            self.console.line("interrupted; the next build resumes from here");
+            return Err(Exit(INTERRUPTED).into());
+        }
+        let tidied = self.engine.finish();
+        let made = result?;
+        tidied?;
+        let (progress, took) = (self.engine.progress(), duration(self.started.elapsed().as_secs_f64()));
+        self.console.line(&match progress.actions_run {
+            0 => format!("{made}, all from the cache, in {took}"),
+            actions => format!(
+                "{made}, in {took}: {} ran, with {} of CPU and at most {} each",
+                count(actions, "action"),
+                duration(progress.cpu_seconds),
+                size::show(progress.peak_memory)
+            ),
+        });
+        Ok(())
+    }
+
+    /// Works on the goals and shows each failure as it happens.
+    pub fn reach<T: Sync, R: Send>(&self, goals: &[Goal<T>], work: impl Fn(&Task, &T) -> Result<R> + Sync) -> Result<Vec<R>> {
+        let results = self.engine.reach(goals, |task, goal| work(task, goal).map_err(|error| self.report(None, &error)));
+        results.into_iter().collect::<Result<_>>().map_err(|_| Exit(1).into())
+    }
+
+    pub fn plan(&self, toolchain: &Toolchain, units: Vec<Unit>, batching: &Batching) -> Result<Vec<Goal<Batch>>> {
+        let (batches, notes) = toolchain.plan(&self.engine.task(), units, batching)?;
+        notes.iter().for_each(|note| self.console.line_once(&format!("note: {note}")));
+        Ok(batches.into_iter().map(Batch::into_goal).collect())
+    }
+
+    /// Compiles the batches, and hands each object to `then` as soon as its batch is done. The results are by unit name.
+    pub fn compile<R: Send>(
+        &self,
+        batches: &[Goal<Batch>],
+        then: impl Fn(&Task, &Unit, &Blob) -> Result<R> + Sync,
+    ) -> Result<HashMap<String, R>> {
+        let results = self.reach(batches, |task, batch| {
+            let objects = self.compile_batch(task, batch);
+            let results = task.map(&objects, |(unit, object)| {
+                let result = then(task, unit, object.as_ref().ok_or(Exit(1))?);
+                Ok((unit.name.clone(), result.map_err(|error| self.report(Some(unit), &error))?))
+            });
+            results.into_iter().collect::<Result<Vec<_>>>()
+        })?;
+        Ok(results.into_iter().flatten().collect())
+    }
+
+    /// Shows the warnings and errors, and returns the objects that were built.
+    pub fn compile_batch<'b>(&self, task: &Task, batch: &'b Batch) -> Vec<(&'b Unit, Option<Blob>)> {
+        let compiled = batch.compile(task);
+        compiled.warnings.iter().for_each(|text| self.console.line_once(&self.engine.roots().reveal(text)));
+        let objects = batch.units().zip(compiled.objects);
+        objects.map(|(unit, object)| (unit, object.map_err(|error| self.report(Some(unit), &error.into())).ok())).collect()
+    }
+
+    fn report(&self, unit: Option<&Unit>, error: &anyhow::Error) -> anyhow::Error {
+        let is_news = !error.is::<Exit>()
+            && !matches!(error.downcast_ref(), Some(engine::Error::Stopped))
+            && !error.downcast_ref().is_some_and(toolchain::Error::is_consequence);
+        if is_news {
+            let message = format!("{error:#}");
+            let subject = unit.filter(|unit| !message.contains(&unit.name)).map_or(String::new(), |unit| format!("{}: ", unit.name));
+            self.console.line_once(&format!("error: {subject}{message}"));
+        }
+        Exit(1).into()
+    }
+}
