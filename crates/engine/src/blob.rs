@@ -56,7 +56,8 @@ impl Blob {
         Ok(String::from_utf8_lossy(&self.bytes()?).into_owned())
     }
 
-    pub(crate) fn path(&self) -> Option<&Path> {
+    /// `None` for a blob in memory.
+    pub fn path(&self) -> Option<&Path> {
         match &self.place {
             Place::Memory(_) => None,
             Place::Scratch(path) => Some(path),

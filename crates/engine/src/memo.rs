@@ -77,6 +77,16 @@ impl Task<'_> {
         self.look_up(key.digest())
     }
 
+    /// Makes `outputs` the result for `key` too, for as long as what this task has observed so far holds.
+    pub fn cache_also(&self, key: &Key, outputs: &Outputs) -> Result<()> {
+        let trail = lock(&self.trail).clone();
+        if !trail.uncacheable {
+            let _claim = self.claim(key.digest())?;
+            Task::new(self.engine, None).remember(None, key, trail, outputs.clone())?;
+        }
+        Ok(())
+    }
+
     fn claim(&self, key: Digest) -> Result<crate::store::Claim> {
         let mut pause = Duration::from_millis(1);
         loop {

@@ -21,7 +21,7 @@ pub struct Task<'e> {
 }
 
 /// What the steps so far depended on.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Trail {
     pub stored: BTreeSet<Digest>,
     pub direct: Observations,

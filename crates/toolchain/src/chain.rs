@@ -3,17 +3,27 @@
 
 use std::collections::BTreeMap;
 
+use amdgpu::bundle::Format;
 use engine::{Blob, Task};
 
 use crate::{
     Error, Result,
     headers::DEPFILE,
     job::Job,
-    passes::{Input, OUTPUT, Object},
+    pass::{Input, OUTPUT, Pass},
+    passes::Object,
 };
 
+/// What lld adds to its output's name for the file that `-save-temps` makes it write.
+pub(crate) const RESOLUTION: &str = ".resolution.txt";
+
 /// Returns the last job's output, and the files that the others wrote.
-pub(crate) fn compile(task: &Task, jobs: &[Job], input: &Input) -> Result<(Object, BTreeMap<String, Blob>)> {
+pub(crate) fn compile(
+    task: &Task,
+    jobs: &[Job],
+    input: &Input,
+    compressed: Format,
+) -> Result<(Object, BTreeMap<String, Blob>)> {
     let mut files: BTreeMap<String, Blob> = BTreeMap::new();
     let (mut log, mut depfiles, mut cached) = (String::new(), Vec::new(), true);
     for (index, job) in jobs.iter().enumerate() {
@@ -21,11 +31,22 @@ pub(crate) fn compile(task: &Task, jobs: &[Job], input: &Input) -> Result<(Objec
         let reads_source = job.is_compiler() && job.args.last().is_some_and(|last| !files.contains_key(last));
         let target = job.value("-target-cpu").and_then(|processor| processor.parse().ok());
         let mut action = if reads_source {
-            input.action(&job, if target.is_some() { "device pass" } else { "host pass" }, target.as_ref())
+            Pass { input, job: &job, target: target.as_ref() }.action()
         } else {
-            input.identify(&job).action("step", format!("{} of {}", job.outputs().join(" "), input.subject), input.estimate)
+            input.identify(&job).action(
+                "step",
+                format!("{} of {}", job.outputs().join(" "), input.subject),
+                input.estimate,
+            )
         };
-        let mentioned = files.iter().filter(|(name, _)| job.args.iter().any(|arg| arg.contains(name.as_str())));
+        if job.program_name() == "lld" && job.has("-save-temps") {
+            action.outputs.extend(job.outputs().iter().map(|output| format!("{output}{RESOLUTION}")));
+        }
+        if job.has("--compress") && compressed != Format::Compressed3 {
+            action.env.insert("COMPRESSED_BUNDLE_FORMAT_VERSION".to_owned(), "2".to_owned());
+        }
+        let mentioned =
+            files.iter().filter(|(name, _)| job.args.iter().any(|arg| arg.contains(name.as_str())));
         action.inputs.extend(mentioned.map(|(name, blob)| (name.clone(), blob.clone())));
         let mut outputs = task.run(&action)?;
         depfiles.extend(outputs.files.remove(DEPFILE));
@@ -36,6 +57,8 @@ pub(crate) fn compile(task: &Task, jobs: &[Job], input: &Input) -> Result<(Objec
         log += &outputs.log;
         cached &= outputs.cached;
     }
-    let blob = files.remove(OUTPUT).ok_or_else(|| Error::Unsupported("with these flags the compiler writes no object".into()))?;
+    let blob = files
+        .remove(OUTPUT)
+        .ok_or_else(|| Error::Unsupported("with these flags the compiler writes no object".into()))?;
     Ok((Object { blob, log, depfiles, cached }, files))
 }

@@ -13,8 +13,20 @@ use crate::{Error, Result, job::Job};
 
 /// The variables that clang's driver or hipcc read, by the start of their names.
 const DRIVER_VARIABLES: [&str; 14] = [
-    "PATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "COMPILER_PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH",
-    "SOURCE_DATE_EPOCH", "CCC_", "CLANG_", "HIP", "HCC_", "ROCM_", "DEVICE_LIB_PATH",
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "LIBRARY_PATH",
+    "COMPILER_PATH",
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "SOURCE_DATE_EPOCH",
+    "CCC_",
+    "CLANG_",
+    "HIP",
+    "HCC_",
+    "ROCM_",
+    "DEVICE_LIB_PATH",
 ];
 
 #[derive(Serialize, Deserialize)]
@@ -49,12 +61,17 @@ pub(crate) fn key(task: &Task, kind: &str, command: &[String]) -> Result<Key> {
 /// `command` starts with the driver's absolute path.
 pub(crate) fn ask(task: &Task, command: &[String]) -> Result<Answer> {
     let outputs = task.memo(None, &key(task, "driver", command)?, |task| {
-        let output = Command::new(&command[0]).args(["-###", "-v"]).args(&command[1..]).stdin(Stdio::null()).output();
-        let output = output.map_err(|error| Error::Unsupported(format!("cannot run `{}`: {error}", command[0])))?;
+        let output =
+            Command::new(&command[0]).args(["-###", "-v"]).args(&command[1..]).stdin(Stdio::null()).output();
+        let output =
+            output.map_err(|error| Error::Unsupported(format!("cannot run `{}`: {error}", command[0])))?;
         let text = String::from_utf8_lossy(&output.stderr).into_owned();
         let errors = diagnostics(&text, "error: ");
         if !output.status.success() || !errors.is_empty() {
-            return Err(Error::Refused { compiler: command[0].clone(), log: if errors.is_empty() { text } else { errors } });
+            return Err(Error::Refused {
+                compiler: command[0].clone(),
+                log: if errors.is_empty() { text } else { errors },
+            });
         }
         let programs = command_lines(&text).filter_map(|args| args.into_iter().next());
         let mut libraries = BTreeMap::new();
@@ -65,7 +82,7 @@ pub(crate) fn ask(task: &Task, command: &[String]) -> Result<Answer> {
             }
         }
         let said = Said { text, libraries };
-        task.depend_on(&said.dependencies())?;
+        task.depend_on(&said.dependencies(command))?;
         Ok(Outputs::from_files([("said", Blob::new(serde_json::to_vec(&said)?))]))
     })?;
     let said: Said = serde_json::from_slice(&outputs.file("said")?.bytes()?)?;
@@ -73,7 +90,11 @@ pub(crate) fn ask(task: &Task, command: &[String]) -> Result<Answer> {
         version: said.text.lines().find(|line| line.contains("clang version")).unwrap_or_default().to_owned(),
         rocm: said.rocm().map(PathBuf::from),
         warnings: diagnostics(&said.text, "warning: "),
-        jobs: Job::from_command_lines(command_lines(&said.text).collect(), &said.libraries, task.engine().roots())?,
+        jobs: Job::from_command_lines(
+            command_lines(&said.text).collect(),
+            &said.libraries,
+            task.engine().roots(),
+        )?,
     })
 }
 
@@ -86,28 +107,38 @@ impl Said {
         self.values("Found HIP installation: ").find_map(|value| Some(value.rsplit_once(", version")?.0))
     }
 
-    fn dependencies(&self) -> Discovered {
+    fn dependencies(&self, command: &[String]) -> Discovered {
         let parent = |path: &str| Some(Path::new(path).parent()?.display().to_string());
         let mut probed: Vec<String> = self.values("Configuration file: ").map(String::from).collect();
-        probed.extend(self.rocm().iter().flat_map(|rocm| ["share/hip/version", "bin/.hipVersion"].map(|file| format!("{rocm}/{file}"))));
+        probed.extend(
+            self.rocm().iter().flat_map(|rocm| {
+                ["share/hip/version", "bin/.hipVersion"].map(|file| format!("{rocm}/{file}"))
+            }),
+        );
         probed.extend(self.libraries.keys().cloned());
+        probed.extend(command.iter().filter_map(|arg| arg.strip_prefix('@')).map(String::from));
         // A new GCC or configuration file shows as a new name in one of these.
-        let mut listed: Vec<String> = self.values("Found candidate GCC installation: ").filter_map(parent).collect();
+        let mut listed: Vec<String> =
+            self.values("Found candidate GCC installation: ").filter_map(parent).collect();
         listed.extend(self.values("InstalledDir: ").map(String::from));
         for args in command_lines(&self.text) {
-            let libraries = args.iter().filter(|arg| arg.ends_with(".bc") && Path::new(arg).is_file());
-            probed.extend(libraries.cloned());
-            // The driver leaves some folders out when they do not exist, and finds `-include` in the current one.
-            probed.extend(args.windows(2).filter(|pair| pair[0] == "-include").map(|pair| pair[1].clone()));
+            let is_looked_up =
+                |option: &str| ["-include", "-imacros", "-mlink-builtin-bitcode"].contains(&option);
+            probed.extend(args.windows(2).filter(|pair| is_looked_up(&pair[0])).map(|pair| pair[1].clone()));
         }
         let absolute = |path: String| Some(std::path::absolute(path).ok()?.display().to_string());
-        Discovered { probed: probed.into_iter().filter_map(absolute).collect(), listed, ..Discovered::default() }
+        Discovered {
+            probed: probed.into_iter().filter_map(absolute).collect(),
+            listed,
+            ..Discovered::default()
+        }
     }
 }
 
 /// Without the verbosity that made the driver say what it had found.
 fn command_lines(text: &str) -> impl Iterator<Item = Vec<String>> {
-    let is_verbosity = |arg: &String| ["-v", "-verbose", "--verbose", "--wrapper-verbose"].contains(&arg.as_str());
+    let is_verbosity =
+        |arg: &String| ["-v", "-verbose", "--verbose", "--wrapper-verbose"].contains(&arg.as_str());
     let lines = text.lines().filter(|line| line.starts_with(" \"")).filter_map(shlex::split);
     lines.map(move |args| args.into_iter().filter(|arg| !is_verbosity(arg)).collect())
 }
@@ -121,14 +152,24 @@ fn diagnostics(text: &str, severity: &str) -> String {
 fn llvm_libraries(task: &Task, program: &str) -> Result<Vec<String>> {
     let Ok(digest) = task.digest(program) else { return Ok(Vec::new()) };
     let search_path = std::env::var("LD_LIBRARY_PATH").unwrap_or_default();
-    let key = Key::new("libraries").with("the program", program).with("its content", digest).with("the path", search_path);
+    let key = Key::new("libraries")
+        .with("the program", program)
+        .with("its content", digest)
+        .with("the path", search_path);
     let outputs = task.memo::<Error>(None, &key, |task| {
         // The loader prints its choices instead of running the program. A static one runs, and prints its version.
-        let output = Command::new(program).arg("--version").env("LD_TRACE_LOADED_OBJECTS", "1").stdin(Stdio::null()).output()?;
+        let output = Command::new(program)
+            .arg("--version")
+            .env("LD_TRACE_LOADED_OBJECTS", "1")
+            .stdin(Stdio::null())
+            .output()?;
         let text = String::from_utf8_lossy(&output.stdout);
         let loaded = text.lines().filter_map(|line| line.trim().split_once(" => "));
-        let ours = loaded.filter(|(name, _)| ["libLLVM", "libclang", "liblld"].iter().any(|start| name.starts_with(start)));
-        let paths: Vec<String> = ours.filter_map(|(_, place)| Some(place.rsplit_once(" (")?.0.to_owned())).collect();
+        let ours = loaded.filter(|(name, _)| {
+            ["libLLVM", "libclang", "liblld"].iter().any(|start| name.starts_with(start))
+        });
+        let paths: Vec<String> =
+            ours.filter_map(|(_, place)| Some(place.rsplit_once(" (")?.0.to_owned())).collect();
         task.depend_on(&Discovered { read: paths.clone(), ..Discovered::default() })?;
         Ok(Outputs { log: paths.join("\n"), ..Outputs::default() })
     })?;

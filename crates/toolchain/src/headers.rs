@@ -39,16 +39,25 @@ pub(crate) fn discovering(job: &Job, mut action: Action) -> Action {
     action.outputs.push(DEPFILE.to_owned());
     action.discover = Some(Arc::new(move |sandbox: &Path| {
         let read = parse_depfile(&String::from_utf8_lossy(&fs_err::read(sandbox.join(DEPFILE))?));
-        Ok(discover(read, &folders, has_fixed_date, |path| std::fs::read(sandbox.join(path)).unwrap_or_default()))
+        Ok(discover(read, &folders, has_fixed_date, |path| {
+            std::fs::read(sandbox.join(path)).unwrap_or_default()
+        }))
     }));
     action
 }
 
-fn discover(read: Vec<String>, folders: &[String], has_fixed_date: bool, load: impl Fn(&str) -> Vec<u8>) -> Discovered {
+fn discover(
+    read: Vec<String>,
+    folders: &[String],
+    has_fixed_date: bool,
+    load: impl Fn(&str) -> Vec<u8>,
+) -> Discovered {
     // Every name by which a file may have been asked for, with the number of folders that may have been tried first.
     let mut names = BTreeMap::new();
     for (tried, folder) in folders.iter().enumerate() {
-        names.extend(read.iter().filter_map(|path| Some((path.strip_prefix(folder)?.strip_prefix('/')?, tried))));
+        names.extend(
+            read.iter().filter_map(|path| Some((path.strip_prefix(folder)?.strip_prefix('/')?, tried))),
+        );
     }
     let (mut tested, mut probed, mut volatile) = (BTreeSet::new(), BTreeSet::new(), false);
     for path in &read {
@@ -68,7 +77,8 @@ fn discover(read: Vec<String>, folders: &[String], has_fixed_date: bool, load: i
             }
         }
         let mentions = |word: &str| memmem::find(&text, word.as_bytes()).is_some();
-        volatile |= mentions(".incbin") || (!has_fixed_date && ["__DATE__", "__TIME__", "__TIMESTAMP__"].into_iter().any(mentions));
+        volatile |= mentions(".incbin")
+            || (!has_fixed_date && ["__DATE__", "__TIME__", "__TIMESTAMP__"].into_iter().any(mentions));
     }
     for (name, tried) in names.into_iter().chain(tested.iter().map(|name| (name.as_str(), folders.len()))) {
         probed.extend(folders[..tried].iter().map(|folder| format!("{folder}/{name}")));
@@ -97,9 +107,11 @@ fn inclusions(text: &[u8]) -> impl Iterator<Item = (bool, Operand<'_>)> {
             after.strip_prefix(b"(")?.trim_ascii_start()
         } else {
             let line = &before[memchr::memrchr(b'\n', before).map_or(0, |end| end + 1)..];
-            (line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii() == b"#").then_some(after)?
+            (line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii() == b"#")
+                .then_some(after)?
         };
-        let name = |close: u8| std::str::from_utf8(&operand[1..=memchr::memchr2(close, b'\n', &operand[1..])?]).ok();
+        let name =
+            |close: u8| std::str::from_utf8(&operand[1..=memchr::memchr2(close, b'\n', &operand[1..])?]).ok();
         Some(match operand.first()? {
             b'"' => (is_test, Operand::Quoted(name(b'"')?)),
             b'<' => (is_test, Operand::Angled(name(b'>')?)),
@@ -144,17 +156,26 @@ mod tests {
     #[test]
     fn failed_look_ups_are_derived() {
         let load = |path: &str| match path {
-            "src/a.cpp" => b"\xef\xbb\xbf # include \"x/b.h\"\r\n#if __has_include( <opt.h>)\n// include \"no.h\"".to_vec(),
+            "src/a.cpp" => {
+                b"\xef\xbb\xbf # include \"x/b.h\"\r\n#if __has_include( <opt.h>)\n// include \"no.h\""
+                    .to_vec()
+            }
             _ => Vec::new(),
         };
-        let found = discover(vec!["src/a.cpp".into(), "two/x/b.h".into()], &["one".into(), "two".into()], false, load);
+        let found = discover(
+            vec!["src/a.cpp".into(), "two/x/b.h".into()],
+            &["one".into(), "two".into()],
+            false,
+            load,
+        );
         assert_eq!(found.probed, ["one/opt.h", "one/x/b.h", "src/x/b.h", "two/opt.h"]);
         assert!(!found.volatile);
     }
 
     #[test]
     fn the_time_of_day_is_volatile_unless_fixed() {
-        let volatile = |fixed| discover(vec!["a.cpp".into()], &[], fixed, |_| b"puts(__TIME__);".to_vec()).volatile;
+        let volatile =
+            |fixed| discover(vec!["a.cpp".into()], &[], fixed, |_| b"puts(__TIME__);".to_vec()).volatile;
         assert_eq!((volatile(false), volatile(true)), (true, false));
     }
 

@@ -8,13 +8,33 @@ use crate::Result;
 
 /// Options whose value is a place, whether or not it exists.
 const PATH_OPTIONS: [&str; 11] = [
-    "-I", "-isystem", "-iquote", "-idirafter", "-internal-isystem", "-internal-externc-isystem", "-cxx-isystem",
-    "-c-isystem", "-isysroot", "-resource-dir", "-L",
+    "-I",
+    "-isystem",
+    "-iquote",
+    "-idirafter",
+    "-internal-isystem",
+    "-internal-externc-isystem",
+    "-cxx-isystem",
+    "-c-isystem",
+    "-isysroot",
+    "-resource-dir",
+    "-L",
 ];
 /// Options whose value is text, even if a file of that name exists.
 const TEXT_OPTIONS: [&str; 13] = [
-    "-D", "-U", "-main-file-name", "-o", "-x", "-MT", "-dependency-file", "-dynamic-linker", "-rpath", "-soname",
-    "-dumpdir", "-target-feature", "-dwarf-debug-flags",
+    "-D",
+    "-U",
+    "-main-file-name",
+    "-o",
+    "-x",
+    "-MT",
+    "-dependency-file",
+    "-dynamic-linker",
+    "-rpath",
+    "-soname",
+    "-dumpdir",
+    "-target-feature",
+    "-dwarf-debug-flags",
 ];
 const PREFIX_MAPS: [&str; 3] = ["-fmacro-prefix-map=", "-fdebug-prefix-map=", "-fcoverage-prefix-map="];
 const WORKING_FOLDERS: [&str; 2] = ["-fdebug-compilation-dir=", "-fcoverage-compilation-dir="];
@@ -25,6 +45,8 @@ pub(crate) struct Job {
     /// The program's libraries. The files that the arguments name are in `files`.
     libraries: Vec<String>,
     files: Vec<String>,
+    /// The paths that were changed, each with how the driver wrote it.
+    spellings: Vec<(String, String)>,
 }
 
 impl Job {
@@ -34,21 +56,28 @@ impl Job {
         libraries: &BTreeMap<String, Vec<String>>,
         roots: &Roots,
     ) -> Result<Vec<Self>> {
-        let mut handed_on: Vec<String> = Vec::new();
+        let (mut handed_on, mut spellings): (Vec<String>, _) = (Vec::new(), Vec::new());
         for index in 0..lines.len().saturating_sub(1) {
             for path in outputs(&lines[index]) {
                 let name = stable_name(&path, &handed_on);
-                lines.iter_mut().flatten().filter(|arg| arg.contains(&path)).for_each(|arg| *arg = arg.replace(&path, &name));
+                lines
+                    .iter_mut()
+                    .flatten()
+                    .filter(|arg| arg.contains(&path))
+                    .for_each(|arg| *arg = arg.replace(&path, &name));
+                spellings.push((name.clone(), path));
                 handed_on.push(name);
             }
         }
         let job = |line: Vec<String>| {
             let libraries = line.first().and_then(|program| libraries.get(program)).into_iter().flatten();
             let libraries = libraries.map(|path| roots.rooted(path)).collect::<Result<_, _>>()?;
-            let mut job = Self { args: Vec::new(), libraries, files: Vec::new() };
+            let mut job =
+                Self { args: Vec::new(), libraries, files: Vec::new(), spellings: spellings.clone() };
             for arg in line {
-                let arg = job.root(arg, &handed_on, roots)?;
-                job.args.push(arg);
+                let rooted = job.root(arg.clone(), &handed_on, roots)?;
+                job.spellings.extend((rooted != arg).then(|| (rooted.clone(), arg)));
+                job.args.push(rooted);
             }
             if job.is_compiler() {
                 job.hide_root_names(roots);
@@ -72,12 +101,22 @@ impl Job {
         if let Some(option) = WORKING_FOLDERS.iter().find(|option| arg.starts_with(**option)) {
             return Ok(format!("{option}."));
         }
-        if let Some((option, (old, new))) = PREFIX_MAPS.iter().find_map(|option| Some((option, arg.strip_prefix(option)?.split_once('=')?))) {
+        if let Some((option, (old, new))) =
+            PREFIX_MAPS.iter().find_map(|option| Some((option, arg.strip_prefix(option)?.split_once('=')?)))
+        {
             let slash = if old.ends_with('/') && old.len() > 1 { "/" } else { "" };
-            return Ok(if old.is_empty() { arg } else { format!("{option}{}{slash}={new}", roots.rooted(old)?) });
+            return Ok(if old.is_empty() {
+                arg
+            } else {
+                format!("{option}{}{slash}={new}", roots.rooted(old)?)
+            });
         }
         // Any other argument that names a file is taken to be read.
-        let (prefix, value) = arg.split_at(if arg.starts_with('-') { arg.rfind('=').map_or(arg.len(), |at| at + 1) } else { 0 });
+        let (prefix, value) = arg.split_at(if arg.starts_with('-') {
+            arg.rfind('=').map_or(arg.len(), |at| at + 1)
+        } else {
+            0
+        });
         let is_path = value.contains(['/', '.']) || matches!(option, "-include" | "-imacros");
         if !is_path || handed_on.iter().any(|name| name == value) || !Path::new(value).is_file() {
             return Ok(arg);
@@ -94,10 +133,32 @@ impl Job {
         for name in roots.names() {
             let shown = if name == crate::rocm::BASE_ROOT { String::new() } else { format!("{name}/") };
             let link = Roots::link_name(name);
-            maps.extend(PREFIX_MAPS[..2].iter().flat_map(|option| ["", "./"].map(|dot| format!("{option}{dot}{link}/={shown}"))));
+            maps.extend(
+                PREFIX_MAPS[..2]
+                    .iter()
+                    .flat_map(|option| ["", "./"].map(|dot| format!("{option}{dot}{link}/={shown}"))),
+            );
         }
         maps.sort();
         self.args.splice(2..2, maps);
+    }
+
+    /// How the compiler would have written `path` had it run in place. Build tools compare paths as text.
+    pub fn spelling(&self, path: &str) -> Option<String> {
+        let folder =
+            |path: &str| path.rsplit_once('/').map_or(String::new(), |(folder, _)| format!("{folder}/"));
+        let as_folder = |path: &str| format!("{}/", path.trim_end_matches('/'));
+        if let Some((_, original)) = self.spellings.iter().find(|(changed, _)| changed == path) {
+            return Some(original.clone());
+        }
+        let prefixes = self.spellings.iter().map(|(changed, original)| match self.files.contains(changed) {
+            true => (folder(changed), folder(original)),
+            false => (as_folder(changed), as_folder(original)),
+        });
+        let (changed, original) = prefixes
+            .filter(|(changed, _)| path.starts_with(changed))
+            .max_by_key(|(changed, _)| changed.len())?;
+        Some(format!("{original}{}", &path[changed.len()..]))
     }
 
     pub fn is_compiler(&self) -> bool {
@@ -122,7 +183,11 @@ impl Job {
     }
 
     pub fn value(&self, option: &str) -> Option<&str> {
-        self.args.iter().rposition(|arg| arg == option).and_then(|at| self.args.get(at + 1)).map(String::as_str)
+        self.args
+            .iter()
+            .rposition(|arg| arg == option)
+            .and_then(|at| self.args.get(at + 1))
+            .map(String::as_str)
     }
 
     pub fn outputs(&self) -> Vec<String> {
@@ -181,8 +246,21 @@ impl Job {
 
     pub fn action(self, kind: &'static str, subject: impl Into<String>, estimate: Cost) -> Action {
         let mut reads = self.libraries.clone();
-        reads.extend(self.files.iter().filter(|file| self.args.iter().any(|arg| arg.ends_with(file.as_str()))).cloned());
-        Action { kind, subject: subject.into(), outputs: self.outputs(), args: self.args, reads, estimate, ..Action::default() }
+        reads.extend(
+            self.files
+                .iter()
+                .filter(|file| self.args.iter().any(|arg| arg.ends_with(file.as_str())))
+                .cloned(),
+        );
+        Action {
+            kind,
+            subject: subject.into(),
+            outputs: self.outputs(),
+            args: self.args,
+            reads,
+            estimate,
+            ..Action::default()
+        }
     }
 }
 

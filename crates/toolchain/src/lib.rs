@@ -11,9 +11,12 @@ mod error;
 mod headers;
 mod ir;
 mod job;
+mod launch;
 mod link;
+mod pass;
 mod passes;
 mod pipeline;
+mod preprocessed;
 mod rocm;
 mod source;
 mod unit;
@@ -21,13 +24,14 @@ mod unit;
 pub use batch::{Batch, Batching, Compiled};
 pub use error::{Error, Result};
 pub use ir::{STEP_COMMAND, run_step};
-pub use link::Linker;
+pub use launch::{Launch, Launched};
+pub use link::{Archiver, Linker};
 pub use rocm::{BASE_ROOT, Search, Toolchain};
 pub use unit::{Flags, Source, Unit};
 
 /// For the key of a step that wavekiln's own code has a hand in.
-fn with_own_code(task: &engine::Task, key: engine::Key) -> Result<engine::Key> {
-    Ok(key.with("wavekiln", task.digest(&engine::Roots::link_name(rocm::SELF_ROOT))?))
+fn own_code(task: &engine::Task) -> Result<String> {
+    Ok(task.digest(&engine::Roots::link_name(rocm::SELF_ROOT))?.to_string())
 }
 
 /// Property tests are quick, and the same on every run.

@@ -4,16 +4,14 @@
 //! placeholder instead, which is replaced in its object afterwards, so that each pass is cached by itself.
 
 use amdgpu::{Target, bundle::Format};
-use engine::{Action, Blob, Cost, Key, Outputs, Task};
+use engine::{Blob, Cost, Key, Task};
 
 use crate::{
     Result,
-    headers::{self, DEPFILE},
+    headers::DEPFILE,
     job::Job,
+    pass::{Input, OUTPUT, PLACEHOLDER, Pass, subject},
 };
-
-const PLACEHOLDER: &str = "wk-fat-binary";
-pub(crate) const OUTPUT: &str = "wk-output";
 
 #[derive(Clone)]
 pub(crate) struct Passes {
@@ -30,42 +28,6 @@ pub(crate) struct Device {
     link: Job,
 }
 
-/// What a compiler reads, apart from headers in place.
-pub(crate) struct Input {
-    pub subject: String,
-    /// In rooted form, or one of `files`.
-    pub path: String,
-    pub files: Vec<(String, Blob)>,
-    pub cuid: String,
-    pub estimate: Cost,
-}
-
-impl Input {
-    /// `job` reading this input and writing [`OUTPUT`], with its headers discovered.
-    pub fn action(&self, job: &Job, kind: &'static str, target: Option<&Target>) -> Action {
-        let language = job.value("-x").unwrap_or("hip");
-        let job = headers::with_depfile(self.identify(job).reading(language, &self.path).writing(OUTPUT));
-        let mut action = headers::discovering(&job, job.clone().action(kind, subject(&self.subject, target), self.estimate));
-        action.inputs.extend(self.files.iter().cloned());
-        if !action.inputs.contains_key(&self.path) {
-            action.reads.push(self.path.clone());
-        }
-        if job.has(PLACEHOLDER) {
-            action.inputs.insert(PLACEHOLDER.to_owned(), Blob::new("placeholder"));
-        }
-        action
-    }
-
-    pub fn identify(&self, job: &Job) -> Job {
-        let old = job.find(&["-cuid="]).unwrap_or("-cuid=");
-        job.clone().replacing(old, &[format!("-cuid={}", self.cuid)])
-    }
-}
-
-pub(crate) fn subject(name: &str, target: Option<&Target>) -> String {
-    target.map_or(name.to_owned(), |target| format!("{name} for {target}"))
-}
-
 /// One source compiled alone.
 pub(crate) struct Object {
     pub blob: Blob,
@@ -80,7 +42,8 @@ impl Passes {
     /// `None` unless the jobs are a compile and a link for each target, the bundler, and perhaps the host's compile.
     /// `compressed` is the format that `--offload-compress` should give.
     pub fn recognise(jobs: &[Job], compressed: Format) -> Option<Self> {
-        let (device_jobs, rest) = jobs.split_at(jobs.iter().position(|job| job.program_name().contains("offload-bundler"))?);
+        let (device_jobs, rest) =
+            jobs.split_at(jobs.iter().position(|job| job.program_name().contains("offload-bundler"))?);
         let (bundler, host) = match rest {
             [bundler] => (bundler, None),
             [bundler, host] if host.has("-emit-obj") => (bundler, Some(host)),
@@ -91,7 +54,9 @@ impl Passes {
             return None;
         }
         let ids = bundler.find(&["-targets="])?.split(',').skip(1);
-        let targets: Vec<Target> = ids.map(|id| id.strip_prefix("hipv4-amdgcn-amd-amdhsa--")?.parse().ok()).collect::<Option<_>>()?;
+        let targets: Vec<Target> = ids
+            .map(|id| id.strip_prefix("hipv4-amdgcn-amd-amdhsa--")?.parse().ok())
+            .collect::<Option<_>>()?;
         if device_jobs.len() != 2 * targets.len() {
             return None;
         }
@@ -99,7 +64,11 @@ impl Passes {
             let (compile, link) = (&pair[0], &pair[1]);
             let object = compile.value("-o").filter(|object| compile.has("-emit-obj") && link.has(object))?;
             let link = link.clone().replacing(object, &[DEVICE_OBJECTS]).writing(OUTPUT);
-            (compile.value("-target-cpu") == Some(target.processor())).then(|| Device { target, compile: compile.clone(), link })
+            (compile.value("-target-cpu") == Some(target.processor())).then(|| Device {
+                target,
+                compile: compile.clone(),
+                link,
+            })
         };
         const EMBED: &str = "-fcuda-include-gpubinary";
         Some(Self {
@@ -111,19 +80,22 @@ impl Passes {
 
     /// Everything that decides what these passes make of `input`, apart from its headers.
     pub fn key(&self, task: &Task, kind: &str, input: &Input) -> Result<Key> {
-        let mut key = crate::with_own_code(task, Key::new(kind))?.with("the bundle format", format!("{:?}", self.format));
+        let mut key = Key::new(kind)
+            .with("wavekiln", crate::own_code(task)?)
+            .with("the bundle format", format!("{:?}", self.format));
         for job in self.host.iter().chain(self.devices.iter().map(|device| &device.compile)) {
-            key = key.with("the pass", task.key(&input.action(job, "", None))?.digest());
+            key = key.with("the pass", task.key(&Pass { input, job, target: None }.action())?.digest());
         }
         self.devices.iter().try_fold(key, |key, device| Ok(key.with("the link", device.link_key(task)?)))
     }
 
     pub fn compile(&self, task: &Task, input: &Input) -> Result<Object> {
         let (host, devices) = task.join(
-            || self.host.as_ref().map(|host| run_pass(task, input, host, None)).transpose(),
+            || self.host.as_ref().map(|host| Pass { input, job: host, target: None }.run(task)).transpose(),
             || {
                 task.map(&self.devices, |device| -> Result<_> {
-                    let compiled = run_pass(task, input, &device.compile, Some(&device.target))?;
+                    let compiled =
+                        Pass { input, job: &device.compile, target: Some(&device.target) }.run(task)?;
                     Ok((device.link(task, &input.subject, vec![compiled.file(OUTPUT)?.clone()])?, compiled))
                 })
             },
@@ -140,17 +112,18 @@ impl Passes {
     /// Bundles one code object for each device, and puts the bundle into the host's object.
     pub fn assemble(&self, host: Option<&Blob>, code_objects: &[Blob]) -> Result<Blob> {
         let contents = code_objects.iter().map(Blob::bytes).collect::<Result<Vec<_>, _>>()?;
-        let entries: Vec<_> = self.devices.iter().zip(&contents).map(|(device, bytes)| (device.target.clone(), bytes.as_slice())).collect();
+        let entries: Vec<_> = self
+            .devices
+            .iter()
+            .zip(&contents)
+            .map(|(device, bytes)| (device.target.clone(), bytes.as_slice()))
+            .collect();
         let fat_binary = amdgpu::bundle::write(&entries, self.format)?;
         Ok(Blob::new(match host {
             Some(host) => amdgpu::edit::embed_fat_binary(&host.bytes()?, &fat_binary)?,
             None => fat_binary,
         }))
     }
-}
-
-fn run_pass(task: &Task, input: &Input, job: &Job, target: Option<&Target>) -> Result<Outputs> {
-    Ok(task.run(&input.action(job, if target.is_some() { "device pass" } else { "host pass" }, target))?)
 }
 
 const DEVICE_OBJECTS: &str = "wk-objects";

@@ -5,24 +5,32 @@ use engine::Task;
 use crate::{
     Error, Flags, Result, Toolchain, chain, driver,
     job::Job,
-    passes::{Input, OUTPUT, Object, Passes},
+    pass::{Input, OUTPUT},
+    passes::{Object, Passes},
 };
 
-const EARLY_INLINE: [&str; 3] = ["-amdgpu-early-inline-all=true", "-amdgpu-early-inline-all=1", "-amdgpu-early-inline-all"];
+const EARLY_INLINE: [&str; 3] =
+    ["-amdgpu-early-inline-all=true", "-amdgpu-early-inline-all=1", "-amdgpu-early-inline-all"];
 
 /// Compiler arguments, by how they start, under which a batch could not give what a compile alone gives.
 const UNBATCHABLE: [(&[&str], &str); 6] = [
     (&["-debug-info-kind="], "debug information describes a whole file"),
-    (&["-fsanitize=", "-fprofile-", "-fcoverage-mapping", "-coverage-"], "instrumentation has state for each file"),
+    (
+        &["-fsanitize=", "-fprofile-", "-fcoverage-mapping", "-coverage-"],
+        "instrumentation has state for each file",
+    ),
     (&["-Rpass", "-opt-record-file", "-ftime-", "-stats-file"], "the compiler's reports are about one file"),
-    (&["-fpass-plugin=", "-plugin", "-load", "-fembed-", "-hipstdpar", "--hipstdpar"], "a compiler extension sees the whole file"),
+    (
+        &["-fpass-plugin=", "-plugin", "-load", "-fembed-", "-hipstdpar", "--hipstdpar"],
+        "a compiler extension sees the whole file",
+    ),
     (&["-flto", "-mlink-builtin-bitcode-postopt"], "code is linked after the front end"),
     (&["-include-pch", "-fmodule-file", "-fmodules"], "precompiled headers and modules are in use"),
 ];
 
 pub(crate) enum Pipeline {
     Passes(Passes),
-    Chain(Vec<Job>),
+    Chain(Vec<Job>, amdgpu::bundle::Format),
 }
 
 pub(crate) struct Setup {
@@ -48,20 +56,18 @@ impl Setup {
 
         let mut notes = Vec::from_iter(answer.warnings.lines().map(String::from));
         let mut obstacle = answer.jobs.iter().find_map(obstacle);
-        if has_costly_early_inline(&answer) {
-            if drop_early_inline {
-                answer.jobs = answer.jobs.into_iter().map(without_early_inline).collect();
-            } else {
-                notes.push(EARLY_INLINE_NOTE.to_owned());
-                obstacle = Some("`-amdgpu-early-inline-all` would change its kernels in a batch".to_owned());
-            }
+        if keeps_costly_early_inline(&mut answer, drop_early_inline) {
+            notes.push(EARLY_INLINE_NOTE.to_owned());
+            obstacle = Some("`-amdgpu-early-inline-all` would change its kernels in a batch".to_owned());
         }
         let pipeline = match Passes::recognise(&answer.jobs, toolchain.compressed_format()) {
             Some(passes) => Pipeline::Passes(passes),
-            None => Pipeline::Chain(answer.jobs),
+            None => Pipeline::Chain(answer.jobs, toolchain.compressed_format()),
         };
         if !matches!(pipeline, Pipeline::Passes(Passes { host: Some(_), .. })) {
-            obstacle = Some("with these flags the compiler does not run one host pass and one for each target".to_owned());
+            obstacle = Some(
+                "with these flags the compiler does not run one host pass and one for each target".to_owned(),
+            );
         }
         Ok(Self { pipeline, obstacle, notes })
     }
@@ -69,26 +75,32 @@ impl Setup {
     pub fn compile_alone(&self, task: &Task, input: &Input) -> Result<Object> {
         match &self.pipeline {
             Pipeline::Passes(passes) => passes.compile(task, input),
-            Pipeline::Chain(jobs) => Ok(chain::compile(task, jobs, input)?.0),
+            Pipeline::Chain(jobs, format) => Ok(chain::compile(task, jobs, input, *format)?.0),
         }
     }
 }
 
-pub(crate) const EARLY_INLINE_NOTE: &str = "`-mllvm -amdgpu-early-inline-all=true` makes this compiler 20 to 100 times slower on \
+pub(crate) const EARLY_INLINE_NOTE: &str = "note: `-mllvm -amdgpu-early-inline-all=true` makes this compiler 20 to 100 times slower on \
     large kernels, and rules out batching. AMD's own compiler ignores it. `--drop-early-inline` leaves it out, which changes the code.";
 
-/// AMD's LLVM accepts the flag, and does not run the pass.
-pub(crate) fn has_costly_early_inline(answer: &driver::Answer) -> bool {
+/// Takes the flag out of the jobs if `drop` allows. AMD's LLVM accepts it and does not run the pass, so there it stays.
+pub(crate) fn keeps_costly_early_inline(answer: &mut driver::Answer, drop: bool) -> bool {
     let is_amds = answer.version.contains("AMD clang") || answer.version.contains("ROCm");
-    !is_amds && answer.jobs.iter().any(|job| job.values(&["-mllvm"]).any(is_early_inline))
+    let is_costly = !is_amds && answer.jobs.iter().any(|job| job.values(&["-mllvm"]).any(is_early_inline));
+    if is_costly && drop {
+        answer.jobs = std::mem::take(&mut answer.jobs).into_iter().map(without_early_inline).collect();
+    }
+    is_costly && !drop
 }
 
 fn is_early_inline(option: &str) -> bool {
-    EARLY_INLINE.contains(&option) || option.strip_prefix('-').is_some_and(|option| EARLY_INLINE.contains(&option))
+    EARLY_INLINE.contains(&option)
+        || option.strip_prefix('-').is_some_and(|option| EARLY_INLINE.contains(&option))
 }
 
-pub(crate) fn without_early_inline(mut job: Job) -> Job {
-    while let Some(at) = job.args.windows(2).position(|pair| pair[0] == "-mllvm" && is_early_inline(&pair[1])) {
+fn without_early_inline(mut job: Job) -> Job {
+    while let Some(at) = job.args.windows(2).position(|pair| pair[0] == "-mllvm" && is_early_inline(&pair[1]))
+    {
         job.args.drain(at..at + 2);
     }
     job.args.retain(|arg| !arg.strip_prefix("-plugin-opt=").is_some_and(is_early_inline));
@@ -103,17 +115,25 @@ fn obstacle(job: &Job) -> Option<String> {
     if job.has("-ffp-contract=fast") {
         return Some("`-ffp-contract=fast` does not reach the back end of a batch".to_owned());
     }
-    UNBATCHABLE.iter().find_map(|(prefixes, reason)| Some(format!("with `{}`, {reason}", job.find(prefixes)?)))
+    UNBATCHABLE
+        .iter()
+        .find_map(|(prefixes, reason)| Some(format!("with `{}`, {reason}", job.find(prefixes)?)))
 }
 
 /// Otherwise the back end crashes, after the whole front end has run.
 fn check_code_object_version(jobs: &[Job], flags: &Flags) -> Result<()> {
     const OPTION: &str = "-mcode-object-version=";
     let version: Option<u8> = jobs.iter().find_map(|job| job.find(&[OPTION])?[OPTION.len()..].parse().ok());
-    match flags.targets.iter().find(|target| version.is_some_and(|version| version < target.min_code_object_version())) {
+    match flags
+        .targets
+        .iter()
+        .find(|target| version.is_some_and(|version| version < target.min_code_object_version()))
+    {
         Some(target) => {
             let needed = target.min_code_object_version();
-            Err(Error::Unsupported(format!("`{target}` needs code object version {needed}; pass `{OPTION}{needed}`")))
+            Err(Error::Unsupported(format!(
+                "`{target}` needs code object version {needed}; pass `{OPTION}{needed}`"
+            )))
         }
         None => Ok(()),
     }

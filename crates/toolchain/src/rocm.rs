@@ -32,7 +32,8 @@ pub(crate) const SELF_ROOT: &str = "self";
 impl Search {
     pub fn rocm(&self) -> Result<PathBuf> {
         const HEADER: &str = "include/hip/hip_runtime.h";
-        let folders = self.rocm.clone().map_or(vec!["/opt/rocm".into(), "/usr".into()], |folder| vec![folder]);
+        let folders =
+            self.rocm.clone().map_or(vec!["/opt/rocm".into(), "/usr".into()], |folder| vec![folder]);
         let hint = "set ROCM_PATH to a ROCm installation, or run `make demo` to assemble one";
         let header = first_file("HIP", folders.iter().map(|folder| folder.join(HEADER)).collect(), hint)?;
         Ok(fs_err::canonicalize(ancestor(&header, 3))?)
@@ -42,8 +43,14 @@ impl Search {
         let candidates = match &self.compiler {
             Some(compiler) => program_candidates(compiler),
             None => {
-                let bundled = rocm.iter().flat_map(|rocm| ["llvm/bin/clang++", "lib/llvm/bin/clang++"].map(|path| rocm.join(path)));
-                bundled.chain(["amdclang++", "clang++"].iter().flat_map(|name| program_candidates(name.as_ref()))).collect()
+                let bundled = rocm.iter().flat_map(|rocm| {
+                    ["llvm/bin/clang++", "lib/llvm/bin/clang++"].map(|path| rocm.join(path))
+                });
+                bundled
+                    .chain(
+                        ["amdclang++", "clang++"].iter().flat_map(|name| program_candidates(name.as_ref())),
+                    )
+                    .collect()
             }
         };
         Ok(std::path::absolute(first_file("the compiler", candidates, "name a clang++ with `--compiler`")?)?)
@@ -53,15 +60,21 @@ impl Search {
         let mut folders = Vec::from_iter(self.device_libraries.clone());
         if folders.is_empty() {
             let prefixes = ["", "lib/llvm", "llvm", "lib64", "lib", "lib/x86_64-linux-gnu"];
-            let mut parents: Vec<_> = rocm.iter().flat_map(|rocm| prefixes.map(|prefix| rocm.join(prefix))).collect();
-            let versions = std::fs::read_dir(llvm_folder(compiler).join("lib/clang")).into_iter().flatten().flatten();
+            let mut parents: Vec<_> =
+                rocm.iter().flat_map(|rocm| prefixes.map(|prefix| rocm.join(prefix))).collect();
+            let versions =
+                std::fs::read_dir(llvm_folder(compiler).join("lib/clang")).into_iter().flatten().flatten();
             let mut resources: Vec<_> = versions.map(|entry| entry.path()).collect();
             resources.sort();
             parents.extend(resources.iter().rev().flat_map(|folder| [folder.join("lib"), folder.clone()]));
             folders.extend(parents.iter().map(|parent| parent.join("amdgcn/bitcode")));
         }
         let hint = "install ROCm's device libraries, or set HIP_DEVICE_LIB_PATH to their folder";
-        let library = first_file("the device libraries", folders.iter().map(|folder| folder.join("ocml.bc")).collect(), hint)?;
+        let library = first_file(
+            "the device libraries",
+            folders.iter().map(|folder| folder.join("ocml.bc")).collect(),
+            hint,
+        )?;
         Ok(std::path::absolute(ancestor(&library, 1))?)
     }
 }
@@ -81,7 +94,9 @@ impl Toolchain {
 
     /// As the compiler prints it.
     pub fn version(&self, task: &engine::Task) -> Result<String> {
-        let command = [self.driver(), ["-Qunused-arguments", "-E", "-x", "c", "/dev/null"].map(String::from).into()].concat();
+        let command =
+            [self.driver(), ["-Qunused-arguments", "-E", "-x", "c", "/dev/null"].map(String::from).into()]
+                .concat();
         Ok(crate::driver::ask(task, &command)?.version)
     }
 
@@ -126,7 +141,9 @@ pub(crate) fn program_candidates(program: &Path) -> Vec<PathBuf> {
     if program.components().count() > 1 {
         return vec![program.to_owned()];
     }
-    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).map(|folder| folder.join(program)).collect()
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .map(|folder| folder.join(program))
+        .collect()
 }
 
 fn llvm_folder(compiler: &Path) -> PathBuf {

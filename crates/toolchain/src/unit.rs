@@ -28,12 +28,14 @@ pub struct Flags {
     pub targets: Vec<Target>,
     /// Headers that lie beside generated sources, by file name.
     pub generated_headers: BTreeMap<String, Blob>,
+    /// The file name of what the objects go into. It keeps two objects of one source from defining the same symbol.
+    pub product: String,
 }
 
 impl Unit {
     /// Clang's own id changes with the output path and the targets, which would defeat caching per target.
     pub(crate) fn cuid(&self) -> String {
-        short_hash(&self.name)
+        short_hash(&format!("{}\0{}", self.name, self.flags.product))
     }
 }
 

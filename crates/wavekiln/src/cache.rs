@@ -43,9 +43,14 @@ pub fn run(command: &Command) -> Result<()> {
             size::show(options.cache_size)
         ),
         Command::Prune(_) | Command::Clean(_) => {
-            let after = store.prune(if matches!(command, Command::Prune(_)) { options.cache_size } else { 0 })?;
+            let after =
+                store.prune(if matches!(command, Command::Prune(_)) { options.cache_size } else { 0 })?;
             let removed = count(before.results.saturating_sub(after.results), "result");
-            format!("removed {removed} ({}); {} left", size::show(before.bytes.saturating_sub(after.bytes)), size::show(after.bytes))
+            format!(
+                "removed {removed} ({}); {} left",
+                size::show(before.bytes.saturating_sub(after.bytes)),
+                size::show(after.bytes)
+            )
         }
     };
     Ok(writeln!(std::io::stdout(), "{text}")?)

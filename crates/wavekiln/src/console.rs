@@ -56,17 +56,24 @@ impl Console {
                 print(&format!("{label}: {}, {}", duration(cost.seconds), size::show(cost.memory)));
             }
             Event::ActionRan { .. } => {}
-            Event::GoalBuilt { label, units_done, units } => print(&format!("[{units_done}/{units}] built {label}")),
+            Event::GoalBuilt { label, units_done, units } => {
+                print(&format!("[{units_done}/{units}] built {label}"))
+            }
         }
     }
 
     /// Shows the engine's progress while `work` runs.
     pub fn with_progress<R>(&self, engine: &Engine, work: impl FnOnce() -> R) -> R {
-        if self.quiet || !std::io::stderr().is_terminal() || std::env::var("TERM").is_ok_and(|term| term == "dumb") {
+        if self.quiet
+            || !std::io::stderr().is_terminal()
+            || std::env::var("TERM").is_ok_and(|term| term == "dumb")
+        {
             return work();
         }
-        let style = ProgressStyle::with_template("{bar:24} {percent:>3}% {prefix}  {wide_msg}").map(|style| style.progress_chars("=> "));
-        let bar = ProgressBar::new(BAR_STEPS).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let style = ProgressStyle::with_template("{bar:24} {percent:>3}% {prefix}  {wide_msg}")
+            .map(|style| style.progress_chars("=> "));
+        let bar =
+            ProgressBar::new(BAR_STEPS).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         self.set_bar(Some(bar.clone()));
         let (running, ended) = mpsc::channel::<()>();
         let result = std::thread::scope(|scope| {
@@ -75,7 +82,12 @@ impl Console {
                 while ended.recv_timeout(Duration::from_millis(200)) == Err(mpsc::RecvTimeoutError::Timeout) {
                     let now = engine.progress();
                     bar.set_position(bar.position().max((now.fraction * BAR_STEPS as f64) as u64));
-                    bar.set_prefix(format!("{}/{}, about {} left", now.units_done, now.units, duration(now.seconds_left.ceil())));
+                    bar.set_prefix(format!(
+                        "{}/{}, about {} left",
+                        now.units_done,
+                        now.units,
+                        duration(now.seconds_left.ceil())
+                    ));
                     bar.set_message(now.running.into_iter().next().unwrap_or_default());
                 }
             });

@@ -35,7 +35,12 @@ pub fn run(args: &Args) -> Result<()> {
     let row = |name: &str, value: &dyn std::fmt::Display| writeln!(std::io::stdout(), "{name:18}{value}");
     let toolchain = Toolchain::find(&args.toolchain.search())?;
     row("ROCm", &toolchain.rocm.display())?;
-    row("HIP", &toolchain.hip_version.map_or("unknown version".to_owned(), |(major, minor)| format!("{major}.{minor}")))?;
+    row(
+        "HIP",
+        &toolchain
+            .hip_version
+            .map_or("unknown version".to_owned(), |(major, minor)| format!("{major}.{minor}")),
+    )?;
     row("compiler", &toolchain.compiler.display())?;
     let session = Session::start(&args.run, toolchain.add_roots(Roots::default())?, Console::new(true))?;
     row("", &toolchain.version(&session.engine.task())?)?;
@@ -64,7 +69,9 @@ pub fn run(args: &Args) -> Result<()> {
     session.run(|session| {
         let linker = Linker::new(&session.engine.task(), &toolchain, &[])?;
         let batches = session.plan(&toolchain, vec![unit], &Batching::default())?;
-        session.compile(&batches, |task, unit, object| Ok(linker.link(task, &unit.name, std::slice::from_ref(object))?))?;
+        session.compile(&batches, |task, unit, object| {
+            Ok(linker.link(task, &unit.name, std::slice::from_ref(object))?)
+        })?;
         Ok(format!("compiled and linked a test program for {}", names.join(", ")))
     })
 }

@@ -52,7 +52,8 @@ fn place(found: &Found) -> String {
 }
 
 pub fn inspect(args: &InspectArgs) -> Result<()> {
-    let found: Vec<_> = args.paths.iter().map(|path| scan(path)).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+    let found: Vec<_> =
+        args.paths.iter().map(|path| scan(path)).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
     let mut out = BufWriter::new(std::io::stdout());
     if args.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&found)?)?;
@@ -104,7 +105,9 @@ pub fn diff(args: &DiffArgs) -> Result<()> {
     if args.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&differences)?)?;
     } else if differences.is_empty() {
-        let kernels = a.iter().flat_map(|found| found.object.kernels.iter().map(|kernel| (&found.object.target, &kernel.name)));
+        let kernels = a
+            .iter()
+            .flat_map(|found| found.object.kernels.iter().map(|kernel| (&found.object.target, &kernel.name)));
         writeln!(out, "{}, no differences", count(kernels.collect::<BTreeSet<_>>().len(), "kernel"))?;
     } else {
         differences.iter().try_for_each(|difference| writeln!(out, "{difference}"))?;
@@ -119,7 +122,8 @@ pub fn verify(args: &VerifyArgs) -> Result<()> {
     // A code object file holds one target, and its siblings are elsewhere in the folder. Anything else must be whole.
     let mut holders = BTreeMap::<String, BTreeSet<&Target>>::new();
     for found in &found {
-        let is_single_target = found.file.extension().is_some_and(|extension| extension == "hsaco" || extension == "co");
+        let is_single_target =
+            found.file.extension().is_some_and(|extension| extension == "hsaco" || extension == "co");
         let holder = if is_single_target { args.path.display().to_string() } else { place(found) };
         holders.entry(holder).or_default().insert(&found.object.target);
     }
@@ -144,7 +148,8 @@ pub fn verify(args: &VerifyArgs) -> Result<()> {
 fn covers(targets: &BTreeSet<&Target>, gpu: &Target) -> bool {
     let both = |feature: &str| {
         let variants = ['+', '-'].map(|setting| format!("{gpu}:{feature}{setting}").parse::<Target>());
-        !gpu.to_string().contains(feature) && variants.iter().all(|variant| variant.as_ref().is_ok_and(|gpu| covers(targets, gpu)))
+        !gpu.to_string().contains(feature)
+            && variants.iter().all(|variant| variant.as_ref().is_ok_and(|gpu| covers(targets, gpu)))
     };
     targets.iter().any(|target| target.runs_on(gpu)) || both("xnack") || both("sramecc")
 }

@@ -1,12 +1,16 @@
 //! The `wavekiln` command. Data goes to stdout; progress, explanations and errors go to stderr.
 
 mod cache;
+mod cc;
+mod configure;
 mod console;
 mod doctor;
 mod inspect;
+mod library;
 mod options;
 mod pooling;
 mod session;
+mod shard;
 mod size;
 
 use std::process::ExitCode;
@@ -19,6 +23,12 @@ use clap::Parser;
 enum Command {
     /// Build CK Tile's pooling sweep, one benchmark program for each kernel
     Pooling(pooling::Args),
+    /// Write the sources of a sharded CK instantiation
+    Shard(shard::Args),
+    /// Build HIP sources into a static or shared library, in batches
+    Lib(library::Args),
+    /// Run a compiler through the cache, as ccache does, with each target cached by itself
+    Cc(cc::Args),
     /// List the targets and kernels in code objects, bundles, objects, archives, programs or folders
     Inspect(inspect::InspectArgs),
     /// Compare the kernels of two builds; exit 1 if they differ
@@ -53,6 +63,9 @@ fn main() -> ExitCode {
     let on_error = if matches!(command, Command::Diff(_) | Command::Verify(_)) { 2 } else { 1 };
     let result = match command {
         Command::Pooling(args) => pooling::run(&args),
+        Command::Shard(args) => shard::run(&args),
+        Command::Lib(args) => library::run(&args),
+        Command::Cc(args) => cc::run(args),
         Command::Inspect(args) => inspect::inspect(&args),
         Command::Diff(args) => inspect::diff(&args),
         Command::Verify(args) => inspect::verify(&args),
@@ -65,9 +78,19 @@ fn main() -> ExitCode {
         return ExitCode::from(*status);
     }
     // The reader of stdout has seen enough.
-    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    {
         return ExitCode::SUCCESS;
     }
     console::print(&format!("error: {error:#}"));
     ExitCode::from(on_error)
+}
+
+/// Property tests are quick, and the same on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

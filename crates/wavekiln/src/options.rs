@@ -40,7 +40,7 @@ pub struct RunOptions {
     #[arg(short, long)]
     pub keep_going: bool,
     /// Say why each step runs, and why anything is left out or compiled alone
-    #[arg(long)]
+    #[arg(long, env = "WAVEKILN_EXPLAIN", value_parser = clap::builder::FalseyValueParser::new())]
     pub explain: bool,
     /// Paths below this folder enter the cache and the outputs in relative form [default: the current folder]
     #[arg(long, env = "WAVEKILN_BASE", value_name = "DIR", hide_env_values = true)]
@@ -71,7 +71,11 @@ pub struct ToolchainOptions {
 
 impl ToolchainOptions {
     pub fn search(&self) -> Search {
-        Search { rocm: given(&self.rocm), compiler: given(&self.compiler), device_libraries: given(&self.device_libraries) }
+        Search {
+            rocm: given(&self.rocm),
+            compiler: given(&self.compiler),
+            device_libraries: given(&self.device_libraries),
+        }
     }
 }
 
@@ -102,14 +106,25 @@ pub struct BatchOptions {
     /// Never share the optimiser between sources
     #[arg(long)]
     exact: bool,
+    #[command(flatten)]
+    code: CodeOptions,
+}
+
+/// Options that change the machine code.
+#[derive(clap::Args, Clone)]
+pub struct CodeOptions {
     /// Leave out `-mllvm -amdgpu-early-inline-all=true` where it would make the compiler very slow
     #[arg(long, env = "WAVEKILN_DROP_EARLY_INLINE", value_parser = clap::builder::FalseyValueParser::new())]
-    drop_early_inline: bool,
+    pub drop_early_inline: bool,
 }
 
 impl BatchOptions {
     pub fn batching(&self) -> Batching {
-        Batching { size: self.batch.map(Into::into), exact: self.exact, drop_early_inline: self.drop_early_inline }
+        Batching {
+            size: self.batch.map(Into::into),
+            exact: self.exact,
+            drop_early_inline: self.code.drop_early_inline,
+        }
     }
 }
 
@@ -127,7 +142,9 @@ impl CkOption {
 
     /// The tree, which must have the file `needed`.
     pub fn with(&self, needed: &str) -> Result<PathBuf> {
-        let ck = self.given().context("cannot find Composable Kernel; set CK_DIR to its source tree, or pass `--ck`")?;
+        let ck = self
+            .given()
+            .context("cannot find Composable Kernel; set CK_DIR to its source tree, or pass `--ck`")?;
         anyhow::ensure!(
             ck.join(needed).is_file(),
             "`{}` does not exist\nhint: CK_DIR must be the top folder of a Composable Kernel tree that has this file",

@@ -25,6 +25,10 @@ pub fn inherit_jobserver() {
     JOBSERVER.get_or_init(|| unsafe { Jobserver::from_env_ext(true) }.client.ok());
 }
 
+pub fn has_jobserver() -> bool {
+    JOBSERVER.get().is_some_and(Option::is_some)
+}
+
 pub struct Session {
     pub engine: Engine,
     pub console: Arc<Console>,
@@ -54,16 +58,22 @@ impl Session {
         Ok(Self { engine, console, started: Instant::now() })
     }
 
-    /// Runs `build`, then tidies the cache and sums up. `build` says what it made, such as `3 programs in out/bin`.
-    pub fn run(self, build: impl FnOnce(&Self) -> Result<String>) -> Result<()> {
-        let result = self.console.with_progress(&self.engine, || build(&self));
+    /// Runs `build`, then tidies the cache.
+    pub fn run_quietly<R>(&self, build: impl FnOnce(&Self) -> Result<R>) -> Result<R> {
+        let result = self.console.with_progress(&self.engine, || build(self));
         if self.engine.was_interrupted() {
             self.console.line("interrupted; the next build resumes from here");
             return Err(Exit(INTERRUPTED).into());
         }
         let tidied = self.engine.finish();
-        let made = result?;
+        let result = result?;
         tidied?;
+        Ok(result)
+    }
+
+    /// Also sums up. `build` says what it made, such as `3 programs in out/bin`.
+    pub fn run(self, build: impl FnOnce(&Self) -> Result<String>) -> Result<()> {
+        let made = self.run_quietly(build)?;
         let (progress, took) = (self.engine.progress(), duration(self.started.elapsed().as_secs_f64()));
         self.console.line(&match progress.actions_run {
             0 => format!("{made}, all from the cache, in {took}"),
@@ -78,14 +88,25 @@ impl Session {
     }
 
     /// Works on the goals and shows each failure as it happens.
-    pub fn reach<T: Sync, R: Send>(&self, goals: &[Goal<T>], work: impl Fn(&Task, &T) -> Result<R> + Sync) -> Result<Vec<R>> {
-        let results = self.engine.reach(goals, |task, goal| work(task, goal).map_err(|error| self.report(None, &error)));
+    pub fn reach<T: Sync, R: Send>(
+        &self,
+        goals: &[Goal<T>],
+        work: impl Fn(&Task, &T) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        let results = self
+            .engine
+            .reach(goals, |task, goal| work(task, goal).map_err(|error| self.report(None, &error)));
         results.into_iter().collect::<Result<_>>().map_err(|_| Exit(1).into())
     }
 
-    pub fn plan(&self, toolchain: &Toolchain, units: Vec<Unit>, batching: &Batching) -> Result<Vec<Goal<Batch>>> {
+    pub fn plan(
+        &self,
+        toolchain: &Toolchain,
+        units: Vec<Unit>,
+        batching: &Batching,
+    ) -> Result<Vec<Goal<Batch>>> {
         let (batches, notes) = toolchain.plan(&self.engine.task(), units, batching)?;
-        notes.iter().for_each(|note| self.console.line_once(&format!("note: {note}")));
+        notes.iter().for_each(|note| self.console.line_once(note));
         Ok(batches.into_iter().map(Batch::into_goal).collect())
     }
 
@@ -111,7 +132,9 @@ impl Session {
         let compiled = batch.compile(task);
         compiled.warnings.iter().for_each(|text| self.console.line_once(&self.engine.roots().reveal(text)));
         let objects = batch.units().zip(compiled.objects);
-        objects.map(|(unit, object)| (unit, object.map_err(|error| self.report(Some(unit), &error.into())).ok())).collect()
+        objects
+            .map(|(unit, object)| (unit, object.map_err(|error| self.report(Some(unit), &error.into())).ok()))
+            .collect()
     }
 
     fn report(&self, unit: Option<&Unit>, error: &anyhow::Error) -> anyhow::Error {
@@ -120,7 +143,9 @@ impl Session {
             && !error.downcast_ref().is_some_and(toolchain::Error::is_consequence);
         if is_news {
             let message = format!("{error:#}");
-            let subject = unit.filter(|unit| !message.contains(&unit.name)).map_or(String::new(), |unit| format!("{}: ", unit.name));
+            let subject = unit
+                .filter(|unit| !message.contains(&unit.name))
+                .map_or(String::new(), |unit| format!("{}: ", unit.name));
             self.console.line_once(&format!("error: {subject}{message}"));
         }
         Exit(1).into()

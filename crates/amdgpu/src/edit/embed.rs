@@ -40,6 +40,13 @@ pub fn embed_fat_binary(host_object: &[u8], fat_binary: &[u8]) -> Result<Vec<u8>
     Ok(output.write())
 }
 
+/// The bytes of GPU code that a host object brings to a link.
+pub fn fat_binary_size(host_object: &[u8]) -> Result<u64> {
+    let elf = Elf::parse(host_object)?;
+    let sections = elf.sections.iter().filter(|s| elf.name(s).is_ok_and(|n| n == FAT_BINARY_SECTION));
+    Ok(sections.map(|section| section.sh_size.get(LE)).sum())
+}
+
 fn several_fat_binaries() -> Error {
     Error::Unsupported("this object holds several fat binaries; embed each before joining the objects".into())
 }

@@ -1,8 +1,9 @@
 //! The device side of a batch, for one target.
 //!
-//! The optimiser is the costly step, and most of its work is on helpers that all kernels have. So it runs once, on one
-//! of each set of twins. Constants can propagate between kernels that way, so its result is used only if a sample,
-//! optimised alone, gives the same machine code, and only for kernels that call nothing. Any other unit is optimised
+//! The optimiser is the costly step, and most of its work is on helpers that all kernels have. So it runs once for
+//! each family of kernels, on one of each set of twins. Kernels can affect each other that way, so its result is used
+//! only if the family's samples, optimised alone, give the same machine code, and only for kernels that call nothing.
+//! Any other unit is optimised
 //! by itself. The back end runs on modules without names, so the cache gives each twin the first one's object.
 
 use std::collections::HashMap;
@@ -18,7 +19,8 @@ use crate::{
         device::{Piece, PlanReply, PlanRequest, Shared},
         names::Names,
     },
-    passes::{Device, Input, OUTPUT, subject},
+    pass::{Input, OUTPUT, Pass, subject},
+    passes::Device,
 };
 
 /// Keeps the order of each value's uses, which some passes follow.
@@ -26,7 +28,7 @@ const USE_LISTS: &str = "-emit-llvm-uselists";
 
 pub(super) fn front_end(task: &Task, device: &Device, input: &Input) -> Result<Outputs> {
     let job = step::front_end(&device.compile).with([USE_LISTS]);
-    step::run_packed(task, &input.action(&job, "device pass", Some(&device.target)))
+    Pass { input, job: &job, target: Some(&device.target) }.run_then(task, "packed", step::pack)
 }
 
 #[derive(Clone, Copy)]
@@ -43,10 +45,11 @@ pub(super) struct Outcome {
     pub notes: Vec<(String, String)>,
 }
 
-/// The optimised kernels of a batch, by name.
+/// The optimised kernels of a family, by name.
 struct Optimised {
     pieces: HashMap<String, Piece>,
     files: Outputs,
+    log: String,
 }
 
 /// A relocatable object under its real names, and what the compiler said.
@@ -58,48 +61,72 @@ impl BackEnd<'_> {
     /// `units` are names, each with the kernels that its host code registers.
     pub fn compile(self, front_end: &Outputs, units: &[(&str, &[String])]) -> Result<Outcome> {
         let module = front_end.file(OUTPUT)?;
-        let request = PlanRequest { units: units.iter().map(|(_, kernels)| kernels.to_vec()).collect(), share: !self.exact };
+        let request = PlanRequest {
+            units: units.iter().map(|(_, kernels)| kernels.to_vec()).collect(),
+            share: !self.exact,
+        };
         let request = Request::PlanDevice(request);
-        let key = crate::with_own_code(self.task, self.task.key(&self.action("", "", module, true))?)?
+        let key = self
+            .task
+            .key(&self.action("", "", module, true))?
+            .with("wavekiln", crate::own_code(self.task)?)
             .with("the link", self.device.link_key(self.task)?)
             .with("the request", engine::Digest::of(serde_json::to_vec(&request)?))
             .with_all("the unit", units.iter().map(|(name, _)| name));
-        let outputs = self.task.memo(None, &key, |task| BackEnd { task, ..self }.compile_uncached(module, &request, units))?;
+        let outputs = self
+            .task
+            .memo(None, &key, |task| BackEnd { task, ..self }.compile_uncached(module, &request, units))?;
 
-        let (verdicts, notes): (Vec<Share<()>>, _) = serde_json::from_slice(&outputs.file(VERDICTS)?.bytes()?)?;
+        let (verdicts, notes): (Vec<Share<()>>, _) =
+            serde_json::from_slice(&outputs.file(VERDICTS)?.bytes()?)?;
         let code_object = |(index, verdict): (usize, Share<()>)| match verdict {
             Ok(()) => Ok(Ok(outputs.file(&index.to_string())?.clone())),
             Err(reason) => Ok(Err(reason)),
         };
         let code_objects = verdicts.into_iter().enumerate().map(code_object).collect::<Result<_>>()?;
-        Ok(Outcome { code_objects, notes, warnings: if outputs.cached { String::new() } else { outputs.log } })
+        Ok(Outcome {
+            code_objects,
+            notes,
+            warnings: if outputs.cached { String::new() } else { outputs.log },
+        })
     }
 
-    fn compile_uncached(self, module: &Blob, request: &Request, units: &[(&str, &[String])]) -> Result<Outputs> {
+    fn compile_uncached(
+        self,
+        module: &Blob,
+        request: &Request,
+        units: &[(&str, &[String])],
+    ) -> Result<Outputs> {
         let mut outputs = Outputs::default();
         let mut notes = Vec::new();
         let (plan, files): (PlanReply, _) = self.split("the device code", module, request)?;
-        let optimised = match plan.shared {
-            Some(shared) => unless_it_fails(self.optimise_together(shared, &files, &mut outputs.log))?.flatten(),
-            None => Err(String::new()),
-        };
-        drop(files);
-        if let Some(reason) = optimised.as_ref().err().filter(|reason| !reason.is_empty()) {
-            notes.push((self.label(self.subject), format!("each unit is optimised by itself, because {reason}")));
+        let mut optimised = Vec::new();
+        for family in self.task.map(&plan.shared, |shared| self.optimise_together(shared, &files)) {
+            match unless_it_fails(family)?.flatten() {
+                Ok(family) => optimised.push(family),
+                Err(reason) => notes.push((
+                    self.label(self.subject),
+                    format!("some units are optimised by themselves, because {reason}"),
+                )),
+            }
         }
-        let optimised = optimised.ok();
+        drop(files);
+        outputs.log.extend(optimised.iter().map(|family| family.log.as_str()));
         let shared_pieces = |kernels: &[String]| {
-            let optimised = optimised.as_ref().filter(|_| !kernels.is_empty())?;
-            Some((kernels.iter().map(|kernel| optimised.pieces.get(kernel)).collect::<Option<Vec<_>>>()?, &optimised.files))
+            let piece = |kernel| {
+                optimised.iter().find_map(|family| Some((family.pieces.get(kernel)?, &family.files)))
+            };
+            kernels.iter().map(piece).collect::<Option<Vec<_>>>().filter(|pieces| !pieces.is_empty())
         };
 
         let apart = (0..).zip(&plan.units).filter_map(|(index, unit)| Some((index, unit.clone().ok()?)));
-        let (apart, kernels): (Vec<usize>, _) = apart.filter(|(_, kernels)| shared_pieces(kernels).is_none()).unzip();
-        let (whole_units, whole_files): (Vec<Piece>, _) =
-            if apart.is_empty() { Default::default() } else { self.split("the units", module, &Request::SplitUnits(kernels))? };
-        for &index in apart.iter().filter(|&&index| optimised.is_some() && !units[index].1.is_empty()) {
-            notes.push((self.label(units[index].0), "optimised by itself, because one of its kernels calls a function".to_owned()));
-        }
+        let (apart, kernels): (Vec<usize>, _) =
+            apart.filter(|(_, kernels)| shared_pieces(kernels).is_none()).unzip();
+        let (whole_units, whole_files): (Vec<Piece>, _) = if apart.is_empty() {
+            Default::default()
+        } else {
+            self.split("the units", module, &Request::SplitUnits(kernels))?
+        };
 
         let linked = self.task.map(&Vec::from_iter(plan.units.iter().enumerate()), |&(index, kernels)| {
             let (name, kernels) = match kernels {
@@ -107,10 +134,19 @@ impl BackEnd<'_> {
                 Err(reason) => return Ok(Err(reason.clone())),
             };
             let objects = match shared_pieces(kernels) {
-                Some((pieces, files)) => self.task.map(&pieces, |piece| self.generate(name, piece, files, false)),
-                None => vec![self.generate(name, &whole_units[apart.partition_point(|&other| other < index)], &whole_files, true)],
+                Some(pieces) => {
+                    self.task.map(&pieces, |(piece, files)| self.generate(name, piece, files, false))
+                }
+                None => vec![self.generate(
+                    name,
+                    &whole_units[apart.partition_point(|&other| other < index)],
+                    &whole_files,
+                    true,
+                )],
             };
-            unless_it_fails(objects.into_iter().collect::<Result<_>>().and_then(|objects| self.link(name, objects)))
+            unless_it_fails(
+                objects.into_iter().collect::<Result<_>>().and_then(|objects| self.link(name, objects)),
+            )
         });
         let mut verdicts = Vec::new();
         for (index, linked) in linked.into_iter().enumerate() {
@@ -123,28 +159,39 @@ impl BackEnd<'_> {
         Ok(outputs)
     }
 
-    fn optimise_together(self, shared: Shared, files: &Outputs, log: &mut String) -> Result<Share<Optimised>> {
+    fn optimise_together(self, shared: &Shared, files: &Outputs) -> Result<Share<Optimised>> {
         let mut action = self.action("optimiser", self.subject, files.file(&shared.module)?, true);
         action.args.iter_mut().filter(|arg| *arg == "-emit-obj").for_each(|arg| "-emit-llvm".clone_into(arg));
         action.args.insert(2, USE_LISTS.to_owned());
         let (optimised, samples) = self.task.join(
             || -> Result<_> {
-                let optimised = step::run_packed(self.task, &action)?;
-                let split = self.split("the kernels", optimised.file(OUTPUT)?, &Request::SplitOptimised(shared.plan))?;
+                let optimised =
+                    self.task.run_then(&action, "packed", |outputs| step::pack(self.task, outputs))?;
+                let split = self.split(
+                    "the kernels",
+                    optimised.file(OUTPUT)?,
+                    &Request::SplitOptimised(shared.plan.clone()),
+                )?;
                 Ok((split, optimised.log))
             },
-            || self.task.map(&shared.samples, |(_, piece)| self.generate(&format!("a sample of {}", self.subject), piece, files, true)),
+            || {
+                self.task.map(&shared.samples, |(_, piece)| {
+                    self.generate(&format!("a sample of {}", self.subject), piece, files, true)
+                })
+            },
         );
-        let ((pieces, files), optimiser_log): ((Vec<(String, Piece)>, _), _) = optimised?;
-        let optimised = Optimised { pieces: pieces.into_iter().collect(), files };
+        let ((pieces, files), log): ((Vec<(String, Piece)>, _), _) = optimised?;
+        let optimised = Optimised { pieces: pieces.into_iter().collect(), files, log };
         for ((name, _), alone) in shared.samples.iter().zip(samples) {
-            let Some(piece) = optimised.pieces.get(name) else { return Ok(Err("the sample kernel calls a function".to_owned())) };
-            let together = self.generate(&format!("a sample of {}", self.subject), piece, &optimised.files, false)?;
+            let Some(piece) = optimised.pieces.get(name) else {
+                return Ok(Err("the sample kernel calls a function".to_owned()));
+            };
+            let together =
+                self.generate(&format!("a sample of {}", self.subject), piece, &optimised.files, false)?;
             if CodeObject::parse(&together.0)?.kernels != CodeObject::parse(&alone?.0)?.kernels {
                 return Ok(Err(format!("a shared optimiser changed the sample kernel `{name}`")));
             }
         }
-        *log += &optimiser_log;
         Ok(Ok(optimised))
     }
 
@@ -169,8 +216,18 @@ impl BackEnd<'_> {
         step::from_ir(&job, kind, self.label(name), module, step::estimate(module, 1.5))
     }
 
-    fn split<Reply: serde::de::DeserializeOwned>(self, what: &str, module: &Blob, request: &Request) -> Result<(Reply, Outputs), Error> {
-        step::split(self.task, &self.label(&format!("{what} of {}", self.subject)), (PACKED_MODULE, module), request)
+    fn split<Reply: serde::de::DeserializeOwned>(
+        self,
+        what: &str,
+        module: &Blob,
+        request: &Request,
+    ) -> Result<(Reply, Outputs), Error> {
+        step::split(
+            self.task,
+            &self.label(&format!("{what} of {}", self.subject)),
+            (PACKED_MODULE, module),
+            request,
+        )
     }
 
     fn label(self, name: &str) -> String {

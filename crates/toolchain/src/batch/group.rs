@@ -33,7 +33,12 @@ const SIBLING_SHARDS: usize = 4;
 
 impl Toolchain {
     /// Returns the batches, and what the user should be told once.
-    pub fn plan(&self, task: &Task, units: Vec<Unit>, batching: &Batching) -> Result<(Vec<Batch>, Vec<String>)> {
+    pub fn plan(
+        &self,
+        task: &Task,
+        units: Vec<Unit>,
+        batching: &Batching,
+    ) -> Result<(Vec<Batch>, Vec<String>)> {
         let mut distinct: Vec<Arc<Flags>> = Vec::new();
         let mut places = HashMap::new();
         let mut place = |flags: &Arc<Flags>| {
@@ -43,11 +48,14 @@ impl Toolchain {
             })
         };
         let units: Vec<_> = units.into_iter().map(|unit| (place(&unit.flags), unit)).collect();
-        let setups = task.map(&distinct, |flags| Setup::new(task, self, flags, batching.drop_early_inline).map(Arc::new));
+        let setups = task
+            .map(&distinct, |flags| Setup::new(task, self, flags, batching.drop_early_inline).map(Arc::new));
         let setups = setups.into_iter().collect::<Result<Vec<_>>>()?;
 
         let mut batches = Vec::new();
-        let mut add = |flags: usize, members| batches.push(Batch { setup: setups[flags].clone(), members, exact: batching.exact });
+        let mut add = |flags: usize, members| {
+            batches.push(Batch { setup: setups[flags].clone(), members, exact: batching.exact })
+        };
         let explain = |unit: &Unit, reason: &str| {
             let (subject, note) = alone_note(unit, reason);
             task.engine().explain(&subject, &note);
@@ -60,8 +68,12 @@ impl Toolchain {
             };
             match parts {
                 Ok(parts) => {
-                    let imports: BTreeSet<_> = parts.segments().flat_map(|segment| segment.shape.imports.clone()).collect();
-                    groups.entry((flags, parts.headers.clone(), imports)).or_default().push(Member { unit, parts: Some(parts) });
+                    let imports: BTreeSet<_> =
+                        parts.segments().flat_map(|segment| segment.shape.imports.clone()).collect();
+                    groups
+                        .entry((flags, parts.headers.clone(), imports))
+                        .or_default()
+                        .push(Member { unit, parts: Some(parts) });
                 }
                 Err(reason) => {
                     explain(&unit, &reason);
@@ -79,7 +91,10 @@ impl Toolchain {
                 for (member, clash) in part.into_iter().zip(clashes) {
                     match clash {
                         Some(name) => {
-                            explain(&member.unit, &format!("it mentions `{name}`, which another source declares"));
+                            explain(
+                                &member.unit,
+                                &format!("it mentions `{name}`, which another source declares"),
+                            );
                             add(flags, vec![member]);
                         }
                         None => kept.push(member),
@@ -103,13 +118,22 @@ fn split(group: Vec<Member>, size: Option<usize>) -> Vec<Vec<Member>> {
     }
     let (mut sets, mut rest) = (Vec::new(), Vec::new());
     for (shard, members) in by_shard {
-        if shard.is_some() && size.is_none() && members.len() >= SIBLING_SHARDS { sets.push(members) } else { rest.extend(members) }
+        if shard.is_some() && size.is_none() && members.len() >= SIBLING_SHARDS {
+            sets.push(members)
+        } else {
+            rest.extend(members)
+        }
     }
     let fits = |members: &[(Vec<u8>, Member)]| match size {
         Some(size) => members.len() <= size,
-        None => members.iter().map(|(_, member)| member.weight()).sum::<u64>() <= BATCH_WEIGHT && members.len() as u64 <= BATCH_WEIGHT,
+        None => {
+            members.iter().map(|(_, member)| member.weight()).sum::<u64>() <= BATCH_WEIGHT
+                && members.len() as u64 <= BATCH_WEIGHT
+        }
     };
-    let keyed = |members: Vec<Member>| members.into_iter().map(|member| (trie_key(&affinity(&member)), member)).collect();
+    let keyed = |members: Vec<Member>| {
+        members.into_iter().map(|member| (trie_key(&affinity(&member)), member)).collect()
+    };
     sets.into_iter().chain([rest]).flat_map(|members| split_by_bits(keyed(members), &fits)).collect()
 }
 
@@ -151,7 +175,9 @@ fn shard(member: &Member) -> Option<&str> {
 fn affinity(member: &Member) -> Vec<String> {
     let unit = &member.unit;
     let derived = match &unit.source {
-        Source::File(path) if unit.affinity.is_empty() => path.file_stem().unwrap_or_default().to_string_lossy(),
+        Source::File(path) if unit.affinity.is_empty() => {
+            path.file_stem().unwrap_or_default().to_string_lossy()
+        }
         _ => "".into(),
     };
     let words = shard(member).into_iter().chain(derived.split(['_', '-'])).map(String::from);
@@ -170,16 +196,23 @@ fn clashes(members: &[Member]) -> Vec<Option<String>> {
         let is_foreign = |path: &&str| parts.segments().all(|segment| segment.path != *path);
         let mut mentions = parts.segments().flat_map(|segment| {
             // Each specialisation names its template once, and is no overload.
-            segment.shape.words.iter().filter(|(word, count)| segment.shape.specialised.get(*word) != Some(*count))
+            segment
+                .shape
+                .words
+                .iter()
+                .filter(|(word, count)| segment.shape.specialised.get(*word) != Some(*count))
         });
-        mentions.find(|(word, _)| declarers.get(word.as_str()).is_some_and(|paths| paths.iter().any(is_foreign))).map(|(word, _)| word.clone())
+        mentions
+            .find(|(word, _)| declarers.get(word.as_str()).is_some_and(|paths| paths.iter().any(is_foreign)))
+            .map(|(word, _)| word.clone())
     };
     members.iter().map(|member| member.parts.as_ref().and_then(clash)).collect()
 }
 
 /// By name, with callers last: a function counts as that of the unit which first names it.
 fn order(members: &mut [Member]) {
-    let calls_others = |member: &Member| member.parts.as_ref().is_some_and(|parts| parts.own.shape.calls_others);
+    let calls_others =
+        |member: &Member| member.parts.as_ref().is_some_and(|parts| parts.own.shape.calls_others);
     members.sort_by(|a, b| (calls_others(a), &a.unit.name).cmp(&(calls_others(b), &b.unit.name)));
 }
 

@@ -4,12 +4,17 @@ use std::collections::BTreeSet;
 
 use engine::{Blob, Outputs, Task};
 
-use super::{Share, member::Member, step};
+use super::{
+    Share,
+    member::{Member, Parts},
+    step,
+};
 use crate::{
     Error, Result,
     headers::{DEPFILE, parse_depfile},
     ir::{self, MODULE, Request},
-    passes::{Input, OUTPUT, Passes},
+    pass::{Input, OUTPUT, Pass},
+    passes::Passes,
     source::identifiers,
 };
 
@@ -22,27 +27,44 @@ pub(super) struct Object {
 const KERNELS: &str = "kernels";
 
 /// Returns each unit's object, and the warnings if the compiler ran.
-pub(super) fn compile(task: &Task, passes: &Passes, input: &Input, members: &[&Member]) -> Result<(Vec<Share<Object>>, String)> {
-    let job = passes.host.as_ref().ok_or_else(|| Error::Unsupported("a batch needs a host pass".to_owned()))?;
-    let action = input.action(&step::front_end(job), "host pass", None);
-    let key = crate::with_own_code(task, task.key(&action)?)?;
-    let outputs = task.memo::<Error>(Some(&action.label()), &key, |task| {
-        let front_end = task.execute(&action)?;
+pub(super) fn compile(
+    task: &Task,
+    passes: &Passes,
+    input: &Input,
+    members: &[&Member],
+) -> Result<(Vec<Share<Object>>, String)> {
+    let job =
+        passes.host.as_ref().ok_or_else(|| Error::Unsupported("a batch needs a host pass".to_owned()))?;
+    let pass = Pass { input, job: &step::front_end(job), target: None };
+    let outputs = pass.run_then(task, &crate::own_code(task)?, |task, front_end| {
         let request = Request::SplitHost(describe(task, members, front_end.file(DEPFILE)?)?);
-        let (splits, modules): (Vec<Share<ir::host::Split>>, _) =
-            step::split(task, &format!("the host code of {}", input.subject), (MODULE, front_end.file(OUTPUT)?), &request)?;
+        let (splits, modules): (Vec<Share<ir::host::Split>>, _) = step::split(
+            task,
+            &format!("the host code of {}", input.subject),
+            (MODULE, front_end.file(OUTPUT)?),
+            &request,
+        )?;
         let mut outputs = Outputs { log: front_end.log, ..Outputs::default() };
         drop(front_end.files);
 
-        let objects = task.map(&Vec::from_iter(members.iter().zip(splits)), |(member, split)| -> Result<Share<_>> {
-            let split = match split {
-                Ok(split) => split,
-                Err(reason) => return Ok(Err(reason.clone())),
-            };
-            let module = modules.file(&split.module)?;
-            let action = step::from_ir(job, "host back end", member.unit.name.clone(), module, step::estimate(module, 0.3));
-            super::unless_it_fails(task.run(&action).map(|object| (object, split.kernels.clone())).map_err(Error::from))
-        });
+        let objects =
+            task.map(&Vec::from_iter(members.iter().zip(splits)), |(member, split)| -> Result<Share<_>> {
+                let split = match split {
+                    Ok(split) => split,
+                    Err(reason) => return Ok(Err(reason.clone())),
+                };
+                let module = modules.file(&split.module)?;
+                let action = step::from_ir(
+                    job,
+                    "host back end",
+                    member.unit.name.clone(),
+                    module,
+                    step::estimate(module, 0.3),
+                );
+                super::unless_it_fails(
+                    task.run(&action).map(|object| (object, split.kernels.clone())).map_err(Error::from),
+                )
+            });
         let mut kernels = Vec::new();
         for (index, object) in objects.into_iter().enumerate() {
             let object = object?;
@@ -65,21 +87,23 @@ pub(super) fn compile(task: &Task, passes: &Passes, input: &Input, members: &[&M
 }
 
 fn describe(task: &Task, members: &[&Member], depfile: &Blob) -> Result<Vec<ir::host::Unit>> {
-    let all_parts = || members.iter().filter_map(|member| Some((&member.unit, member.parts.as_ref()?)));
-    let shapes = || all_parts().flat_map(|(_, parts)| parts.segments().map(|segment| &segment.shape));
+    let all_parts = || members.iter().filter_map(|member| member.parts.as_ref());
+    let shapes = || all_parts().flat_map(|parts| parts.segments().map(|segment| &segment.shape));
     // A template in a header finds a function by its arguments, wherever in the batch that function is declared.
-    let functions: BTreeSet<&[u8]> = shapes().flat_map(|shape| &shape.functions).map(String::as_bytes).collect();
+    let functions: BTreeSet<&[u8]> =
+        shapes().flat_map(|shape| &shape.functions).map(String::as_bytes).collect();
     let mut in_headers = BTreeSet::new();
-    let headers = parse_depfile(&depfile.text()?).into_iter().filter_map(|path| task.engine().roots().real(&path));
+    let headers =
+        parse_depfile(&depfile.text()?).into_iter().filter_map(|path| task.engine().roots().real(&path));
     for header in headers.filter(|_| !functions.is_empty()) {
-        in_headers.extend(identifiers(&fs_err::read(header)?).filter_map(|word| functions.get(word).copied()));
+        in_headers
+            .extend(identifiers(&fs_err::read(header)?).filter_map(|word| functions.get(word).copied()));
     }
-    let describe = |(unit, parts): (&crate::Unit, &super::member::Parts)| {
+    let describe = |parts: &Parts| {
         let own = &parts.own;
         let functions = parts.segments().flat_map(|segment| &segment.shape.functions);
         let overloads = functions.filter(|name| in_headers.contains(name.as_bytes()));
         ir::host::Unit {
-            cuid: unit.cuid(),
             main: own.shape.renamed.contains("main").then(|| format!("main{}", own.suffix)),
             calls_others: own.shape.calls_others,
             must_export: overloads.chain(own.shape.specialised.keys()).cloned().collect(),

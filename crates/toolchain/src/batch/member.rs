@@ -11,7 +11,7 @@ use engine::{Blob, Task};
 use super::RENAME_MARK;
 use crate::{
     Result, Source, Unit,
-    passes::Input,
+    pass::Input,
     source::{Include, Shape},
     unit::short_hash,
 };
@@ -58,7 +58,13 @@ impl Member {
                 file_name.clone()
             }
         };
-        Ok(Input { subject: unit.name.clone(), path, files, cuid: unit.cuid(), estimate: super::estimate(&[self]) })
+        Ok(Input {
+            subject: unit.name.clone(),
+            path,
+            files,
+            cuid: unit.cuid(),
+            estimate: super::estimate(&[self]),
+        })
     }
 
     /// A guess at what it adds to a batch, from how many kernels a source of its form tends to have.
@@ -90,7 +96,8 @@ impl Parts {
             Ok(shape) => shape,
             Err(reason) => return Ok(Err(reason)),
         };
-        let mut includes: Vec<_> = shape.includes.iter().map(|include| (include.clone(), folder.map(Path::to_owned))).collect();
+        let mut includes: Vec<_> =
+            shape.includes.iter().map(|include| (include.clone(), folder.map(Path::to_owned))).collect();
         let mut family = None;
         if let Some(file) = shape.includes.last().and_then(|last| beside(last, folder)) {
             if !families.contains_key(&file) {
@@ -100,7 +107,13 @@ impl Parts {
                 && let Ok(inheriting) = Shape::of(&text, &segment.shape.renamed)
             {
                 includes.pop();
-                includes.extend(segment.shape.includes.iter().map(|include| (include.clone(), file.parent().map(Path::to_owned))));
+                includes.extend(
+                    segment
+                        .shape
+                        .includes
+                        .iter()
+                        .map(|include| (include.clone(), file.parent().map(Path::to_owned))),
+                );
                 (shape, family) = (inheriting, Some(segment.clone()));
             }
         }
@@ -135,7 +148,8 @@ fn read_source(path: &Path) -> Result<Option<String>> {
 
 fn read_family(file: &Path, path: String) -> Result<Option<Arc<Segment>>> {
     Ok(read_source(file)?.and_then(|text| {
-        let shape = Shape::of(&text, &BTreeSet::new()).ok().filter(|shape| !shape.exports && !shape.calls_others)?;
+        let shape =
+            Shape::of(&text, &BTreeSet::new()).ok().filter(|shape| !shape.exports && !shape.calls_others)?;
         Some(Arc::new(Segment { suffix: suffix(&path), path, text, shape }))
     }))
 }

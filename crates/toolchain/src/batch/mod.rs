@@ -24,7 +24,8 @@ use member::Member;
 
 use crate::{
     Error, Result, Unit,
-    passes::{Input, Passes},
+    pass::Input,
+    passes::Passes,
     pipeline::{Pipeline, Setup},
 };
 
@@ -60,9 +61,14 @@ impl Batch {
         let members = Vec::from_iter(&self.members);
         let passes = match &self.setup.pipeline {
             Pipeline::Passes(passes) => 2 * passes.devices.len() + 1,
-            Pipeline::Chain(_) => 3,
+            Pipeline::Chain(..) => 3,
         };
-        Goal { label: subject(&members), units: members.len(), estimate: estimate(&members).seconds * passes as f64, work: self }
+        Goal {
+            label: subject(&members),
+            units: members.len(),
+            estimate: estimate(&members).seconds * passes as f64,
+            work: self,
+        }
     }
 
     pub fn compile(&self, task: &Task) -> Compiled {
@@ -88,16 +94,27 @@ impl Batch {
             let key = key.with_all("the unit", members.iter().map(|member| &member.unit.name));
             let outputs = task.memo(None, &key, |task| {
                 let compiled = fresh.insert(self.compile_together(task, passes, members));
-                let objects = compiled.objects.iter().enumerate().map(|(index, object)| Some((index.to_string(), object.as_ref().ok()?.clone())));
+                let objects = compiled
+                    .objects
+                    .iter()
+                    .enumerate()
+                    .map(|(index, object)| Some((index.to_string(), object.as_ref().ok()?.clone())));
                 let mut files: BTreeMap<_, _> = objects.collect::<Option<_>>().ok_or(Error::WithBatch)?;
                 files.insert(NOTES.to_owned(), Blob::new(serde_json::to_vec(&compiled.notes)?));
                 Ok::<_, Error>(Outputs::from_files(files))
             })?;
-            let objects = (0..members.len()).map(|index| Ok(outputs.file(&index.to_string())?.clone())).collect();
-            Ok(Compiled { objects, warnings: Vec::new(), notes: serde_json::from_slice(&outputs.file(NOTES)?.bytes()?)? })
+            let objects =
+                (0..members.len()).map(|index| Ok(outputs.file(&index.to_string())?.clone())).collect();
+            Ok(Compiled {
+                objects,
+                warnings: Vec::new(),
+                notes: serde_json::from_slice(&outputs.file(NOTES)?.bytes()?)?,
+            })
         };
         match (remembered(), fresh) {
-            (Ok(compiled), fresh) => Compiled { warnings: fresh.map_or(Vec::new(), |fresh| fresh.warnings), ..compiled },
+            (Ok(compiled), fresh) => {
+                Compiled { warnings: fresh.map_or(Vec::new(), |fresh| fresh.warnings), ..compiled }
+            }
             (Err(Error::WithBatch), Some(fresh)) => fresh,
             (Err(error), _) => Compiled::failed(error, members.len()),
         }
@@ -110,11 +127,19 @@ impl Batch {
         let mut compiled = Compiled::empty();
         match self.share(task, passes, members, &mut compiled) {
             Ok(shares) => {
-                let refused = members.iter().zip(&shares).filter_map(|(member, share)| Some((*member, share.as_ref().err()?)));
-                compiled.notes.extend(refused.clone().map(|(member, reason)| alone_note(&member.unit, reason)));
+                let refused = members
+                    .iter()
+                    .zip(&shares)
+                    .filter_map(|(member, share)| Some((*member, share.as_ref().err()?)));
+                compiled
+                    .notes
+                    .extend(refused.clone().map(|(member, reason)| alone_note(&member.unit, reason)));
                 let mut alone = self.compile_alone(task, &Vec::from_iter(refused.map(|(member, _)| member)));
                 let mut objects = std::mem::take(&mut alone.objects).into_iter();
-                compiled.objects = shares.into_iter().filter_map(|share| share.ok().map(Ok).or_else(|| objects.next())).collect();
+                compiled.objects = shares
+                    .into_iter()
+                    .filter_map(|share| share.ok().map(Ok).or_else(|| objects.next()))
+                    .collect();
                 compiled.absorb(alone);
                 compiled
             }
@@ -123,7 +148,13 @@ impl Batch {
         }
     }
 
-    fn share(&self, task: &Task, passes: &Passes, members: &[&Member], compiled: &mut Compiled) -> Result<Vec<Share<Blob>>> {
+    fn share(
+        &self,
+        task: &Task,
+        passes: &Passes,
+        members: &[&Member],
+        compiled: &mut Compiled,
+    ) -> Result<Vec<Share<Blob>>> {
         let input = input(members);
         let (hosts, modules) = task.join(
             || host::compile(task, passes, &input, members),
@@ -131,12 +162,18 @@ impl Batch {
         );
         let (hosts, host_log) = hosts?;
         let modules = modules.into_iter().collect::<Result<Vec<_>>>()?;
-        compiled.warnings.extend(modules.iter().filter(|module| !module.cached).map(|module| module.log.clone()).chain([host_log]));
+        compiled.warnings.extend(
+            modules.iter().filter(|module| !module.cached).map(|module| module.log.clone()).chain([host_log]),
+        );
 
-        let accepted = members.iter().zip(&hosts).filter_map(|(member, host)| Some((&*member.unit.name, &*host.as_ref().ok()?.kernels)));
+        let accepted = members
+            .iter()
+            .zip(&hosts)
+            .filter_map(|(member, host)| Some((&*member.unit.name, &*host.as_ref().ok()?.kernels)));
         let accepted: Vec<_> = accepted.collect();
         let back_ends = task.map(&Vec::from_iter(passes.devices.iter().zip(&modules)), |(device, module)| {
-            device::BackEnd { task, device, subject: &input.subject, exact: self.exact }.compile(module, &accepted)
+            device::BackEnd { task, device, subject: &input.subject, exact: self.exact }
+                .compile(module, &accepted)
         });
         let mut code_objects = Vec::new();
         for back_end in back_ends {
@@ -151,7 +188,9 @@ impl Batch {
                 Ok((host.blob, own.into_iter().collect::<Share<Vec<_>>>()?))
             });
             match parts {
-                Ok((host, code_objects)) => Ok(Ok(task.spill(&passes.assemble(Some(&host), &code_objects)?)?)),
+                Ok((host, code_objects)) => {
+                    Ok(Ok(task.spill(&passes.assemble(Some(&host), &code_objects)?)?))
+                }
                 Err(reason) => Ok(Err(reason)),
             }
         };
@@ -168,24 +207,44 @@ impl Batch {
         let has_suspects = is_suspect.contains(&true);
         if !has_suspects {
             // Most likely a header is broken, and then halving would only find that every unit fails.
-            if let (false, Err(error)) = (log.is_empty(), self.compile_unit_headers(task, passes, members[0])) {
+            if let (false, Err(error)) = (log.is_empty(), self.compile_unit_headers(task, passes, members[0]))
+            {
                 let first = self.compile_alone(task, &members[..1]).objects.pop().and_then(Result::err);
                 return Compiled::failed(first.unwrap_or(error), members.len());
             }
             is_suspect[..members.len() / 2].fill(true);
         }
-        let part = |suspect| Vec::from_iter(members.iter().zip(&is_suspect).filter(|(_, is)| **is == suspect).map(|(member, _)| *member));
+        let part = |suspect| {
+            Vec::from_iter(
+                members.iter().zip(&is_suspect).filter(|(_, is)| **is == suspect).map(|(member, _)| *member),
+            )
+        };
         let (mut first, mut second) = task.join(
-            || if has_suspects { self.compile_alone(task, &part(true)) } else { self.compile_together(task, passes, &part(true)) },
+            || {
+                if has_suspects {
+                    self.compile_alone(task, &part(true))
+                } else {
+                    self.compile_together(task, passes, &part(true))
+                }
+            },
             || self.compile_together(task, passes, &part(false)),
         );
         let mut compiled = Compiled::empty();
         compiled.notes = match has_suspects {
-            true => part(true).iter().map(|member| alone_note(&member.unit, "its batch did not compile with it")).collect(),
-            false => vec![(subject(members), "the batch failed or ran out of memory, and was halved".to_owned())],
+            true => part(true)
+                .iter()
+                .map(|member| alone_note(&member.unit, "its batch did not compile with it"))
+                .collect(),
+            false => {
+                vec![(subject(members), "the batch failed or ran out of memory, and was halved".to_owned())]
+            }
         };
-        let [mut from_first, mut from_second] = [&mut first, &mut second].map(|part| std::mem::take(&mut part.objects).into_iter());
-        compiled.objects = is_suspect.iter().filter_map(|&is| if is { from_first.next() } else { from_second.next() }).collect();
+        let [mut from_first, mut from_second] =
+            [&mut first, &mut second].map(|part| std::mem::take(&mut part.objects).into_iter());
+        compiled.objects = is_suspect
+            .iter()
+            .filter_map(|&is| if is { from_first.next() } else { from_second.next() })
+            .collect();
         compiled.absorb(first);
         compiled.absorb(second);
         compiled
@@ -193,14 +252,17 @@ impl Batch {
 
     /// Compiles only the headers that every unit of the batch has.
     fn compile_unit_headers(&self, task: &Task, passes: &Passes, member: &Member) -> Result<()> {
-        let input = source_input(format!("the headers of {}", member.unit.name), text::headers(member), &[member]);
+        let input =
+            source_input(format!("the headers of {}", member.unit.name), text::headers(member), &[member]);
         passes.compile(task, &input).map(drop)
     }
 
     fn compile_alone(&self, task: &Task, members: &[&Member]) -> Compiled {
         let mut compiled = Compiled::empty();
         for object in task.map(members, |member| self.setup.compile_alone(task, &member.input(task)?)) {
-            compiled.warnings.extend(object.iter().filter(|object| !object.cached).map(|object| object.log.clone()));
+            compiled
+                .warnings
+                .extend(object.iter().filter(|object| !object.cached).map(|object| object.log.clone()));
             compiled.objects.push(object.and_then(|object| Ok(task.spill(&object.blob)?)));
         }
         compiled
@@ -226,7 +288,9 @@ impl Compiled {
 /// A step of the batch's own making failed. A compile alone then works, or fails with a message that the user can act on.
 fn unless_it_fails<T>(result: Result<T>) -> Result<Share<T>> {
     match result {
-        Err(error) if error.is_command_failure() => Ok(Err(error.to_string().lines().take(2).collect::<Vec<_>>().join(": "))),
+        Err(error) if error.is_command_failure() => {
+            Ok(Err(error.to_string().lines().take(2).collect::<Vec<_>>().join(": ")))
+        }
         other => other.map(Ok),
     }
 }

@@ -7,15 +7,29 @@ use crate::{
     Result,
     ir::{self, MODULE, OUT, REPLY, REQUEST, Request},
     job::Job,
-    passes::OUTPUT,
+    pass::OUTPUT,
     rocm::SELF_ROOT,
 };
 
 /// Options that only the front end reads. Without them, the later steps stay cached when just a define changes.
 const FRONT_END_OPTIONS: [&str; 17] = [
-    "-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-internal-isystem", "-internal-externc-isystem", "-c-isystem",
-    "-cxx-isystem", "-include", "-imacros", "-mlink-builtin-bitcode", "-mlink-bitcode-file", "-fcuda-include-gpubinary",
-    "-dependency-file", "-MT",
+    "-D",
+    "-U",
+    "-I",
+    "-isystem",
+    "-iquote",
+    "-idirafter",
+    "-internal-isystem",
+    "-internal-externc-isystem",
+    "-c-isystem",
+    "-cxx-isystem",
+    "-include",
+    "-imacros",
+    "-mlink-builtin-bitcode",
+    "-mlink-bitcode-file",
+    "-fcuda-include-gpubinary",
+    "-dependency-file",
+    "-MT",
 ];
 
 /// `job`, stopping at IR text that no pass has touched.
@@ -25,10 +39,17 @@ pub(super) fn front_end(job: &Job) -> Job {
 }
 
 /// The rest of `job`, starting from `module`.
-pub(super) fn from_ir(job: &Job, kind: &'static str, subject: String, module: &Blob, estimate: Cost) -> Action {
+pub(super) fn from_ir(
+    job: &Job,
+    kind: &'static str,
+    subject: String,
+    module: &Blob,
+    estimate: Cost,
+) -> Action {
     let job = job.clone().without_options(&FRONT_END_OPTIONS).without(&["-cuid=", "-sys-header-deps", "-MP"]);
     // Clang always names the values that it makes from IR, and names grow with each inlining.
-    let job = job.reading("ir", MODULE).with(["-mllvm", "-non-global-value-max-name-size=20"]).writing(OUTPUT);
+    let job =
+        job.reading("ir", MODULE).with(["-mllvm", "-non-global-value-max-name-size=20"]).writing(OUTPUT);
     let mut action = job.action(kind, subject, estimate);
     action.inputs.insert(MODULE.to_owned(), module.clone());
     action
@@ -53,7 +74,11 @@ pub(super) fn split<Reply: DeserializeOwned>(
         kind: "split",
         subject: subject.to_owned(),
         args: vec![program.clone(), ir::STEP_COMMAND.to_owned()],
-        inputs: [(name.to_owned(), module.clone()), (REQUEST.to_owned(), Blob::new(serde_json::to_vec(request)?))].into(),
+        inputs: [
+            (name.to_owned(), module.clone()),
+            (REQUEST.to_owned(), Blob::new(serde_json::to_vec(request)?)),
+        ]
+        .into(),
         reads: vec![program],
         outputs: vec![OUT.to_owned()],
         // What it produces is long work, so it must not wait behind short jobs.
@@ -63,10 +88,10 @@ pub(super) fn split<Reply: DeserializeOwned>(
     Ok((serde_json::from_slice(&outputs.file(REPLY)?.bytes()?)?, outputs))
 }
 
-/// Runs `action`, and caches its IR compressed, which makes it some fifty times smaller.
-pub(super) fn run_packed(task: &Task, action: &Action) -> Result<Outputs> {
-    task.run_then(action, "zstd", |outputs| {
-        let packed = task.write_blob(|file| -> Result<()> { Ok(zstd::stream::copy_encode(outputs.file(OUTPUT)?.reader()?, file, 1)?) })?;
-        Ok(Outputs { log: outputs.log, ..Outputs::from_files([(OUTPUT, packed)]) })
-    })
+/// Compresses a step's IR for the cache, which makes it some fifty times smaller.
+pub(super) fn pack(task: &Task, outputs: Outputs) -> Result<Outputs> {
+    let packed = task.write_blob(|file| -> Result<()> {
+        Ok(zstd::stream::copy_encode(outputs.file(OUTPUT)?.reader()?, file, 1)?)
+    })?;
+    Ok(Outputs { log: outputs.log, ..Outputs::from_files([(OUTPUT, packed)]) })
 }

@@ -10,7 +10,12 @@ use super::member::{Member, Parts, Segment};
 use crate::{ir::host::MARKER, source::Edit};
 
 pub(super) fn headers(member: &Member) -> String {
-    member.parts.iter().flat_map(|parts| &parts.headers).map(|header| format!("#include {header}\n")).collect()
+    member
+        .parts
+        .iter()
+        .flat_map(|parts| &parts.headers)
+        .map(|header| format!("#include {header}\n"))
+        .collect()
 }
 
 pub(super) fn batch(members: &[&Member]) -> String {
@@ -20,7 +25,9 @@ pub(super) fn batch(members: &[&Member]) -> String {
         text += "#pragma clang diagnostic ignored \"-Wmissing-prototypes\"\n#pragma clang diagnostic ignored \"-Wunreachable-code-return\"\n";
     }
     let mut written = BTreeSet::new();
-    for family in parts.iter().filter_map(|parts| parts.family.as_deref()).filter(|family| written.insert(&family.path)) {
+    for family in
+        parts.iter().filter_map(|parts| parts.family.as_deref()).filter(|family| written.insert(&family.path))
+    {
         segment(&mut text, family, None);
     }
     for (number, parts) in parts.iter().enumerate() {
@@ -38,11 +45,17 @@ fn marker(text: &mut String, number: usize) {
 }
 
 fn segment(text: &mut String, segment: &Segment, family: Option<&Segment>) {
-    let inherited = family.iter().flat_map(|family| family.shape.renamed.iter().map(|name| (name, &family.suffix)));
-    let names: BTreeSet<&String> = segment.shape.renamed.iter().chain(inherited.clone().map(|(name, _)| name)).collect();
+    let inherited =
+        family.iter().flat_map(|family| family.shape.renamed.iter().map(|name| (name, &family.suffix)));
+    let names: BTreeSet<&String> =
+        segment.shape.renamed.iter().chain(inherited.clone().map(|(name, _)| name)).collect();
     // Writing to a string cannot fail.
     for name in &names {
-        let _ = writeln!(text, "#ifdef {name}\n#line 1 {}\n#error a header has a macro of this name\n#endif", quoted(&segment.path));
+        let _ = writeln!(
+            text,
+            "#ifdef {name}\n#line 1 {}\n#error a header has a macro of this name\n#endif",
+            quoted(&segment.path)
+        );
     }
     for (name, suffix) in inherited {
         let _ = writeln!(text, "#define {name} {name}{suffix}");
@@ -59,7 +72,9 @@ fn segment(text: &mut String, segment: &Segment, family: Option<&Segment>) {
             Edit::Declare => write!(text, "{word}{suffix}"),
             Edit::ReturnZero => write!(text, "return 0;"),
             Edit::Remove | Edit::Resynchronise => write!(text, "\n#line {line}\n"),
-            Edit::Activate(name) => write!(text, "\n#undef {name}\n#define {name} {name}{suffix}\n#line {line}\n"),
+            Edit::Activate(name) => {
+                write!(text, "\n#undef {name}\n#define {name} {name}{suffix}\n#line {line}\n")
+            }
             Edit::Member => {
                 write!(text, "\n#pragma push_macro(\"{word}\")\n#undef {word}\n#line {line}\n{word}")
                     .and_then(|()| write!(text, "\n#pragma pop_macro(\"{word}\")\n#line {line}\n"))

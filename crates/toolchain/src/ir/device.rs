@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     extract::{Extract, Naming, Shapes},
+    families::{Family, Templates, families, template_of},
     module::{Id, Kind, Module},
     names::Names,
     write_output,
@@ -15,7 +16,7 @@ use crate::{Result, batch::RENAME_MARK};
 pub(crate) struct PlanRequest {
     /// The kernels that each unit's host code registers.
     pub units: Vec<Vec<String>>,
-    /// Also write the module for a shared optimiser.
+    /// Also write the modules for shared optimisers.
     pub share: bool,
 }
 
@@ -23,12 +24,12 @@ pub(crate) struct PlanRequest {
 pub(crate) struct PlanReply {
     /// For each unit, its kernels on this target, or why it cannot be built from this batch.
     pub units: Vec<Result<Vec<String>, String>>,
-    pub shared: Option<Shared>,
+    pub shared: Vec<Shared>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Shared {
-    /// One of each set of twins, with all that they call.
+    /// One family: one of each set of its twins, with all that they call.
     pub module: String,
     pub plan: Plan,
     /// Kernels to optimise alone as well, for comparison.
@@ -36,7 +37,7 @@ pub(crate) struct Shared {
 }
 
 /// For each kernel: its name, its twin's placeholder in the shared module, and its own names for that twin's parts.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Plan(Vec<(String, String, Names)>);
 
 /// A module for the back end, and the file with its [`Names`].
@@ -46,12 +47,12 @@ pub(crate) struct Piece {
     pub names: String,
 }
 
-/// One kernel in this many is optimised both ways.
-const SAMPLE_STRIDE: usize = 64;
-
 pub(super) fn plan(module: &Module, request: &PlanRequest) -> Result<PlanReply> {
-    let mut units: Vec<Vec<Id>> =
-        request.units.iter().map(|names| names.iter().filter_map(|name| module.global(name)).collect()).collect();
+    let mut units: Vec<Vec<Id>> = request
+        .units
+        .iter()
+        .map(|names| names.iter().filter_map(|name| module.global(name)).collect())
+        .collect();
     // Host code that is never emitted can still instantiate a kernel. The first unit keeps those.
     let registered: foldhash::HashSet<Id> = units.iter().flatten().copied().collect();
     if let Some(first) = units.first_mut() {
@@ -64,15 +65,21 @@ pub(super) fn plan(module: &Module, request: &PlanRequest) -> Result<PlanReply> 
     }
     let symbols = |kernels: &[Id]| kernels.iter().map(|&id| module.entity(id).symbol().to_owned()).collect();
     Ok(PlanReply {
-        units: units.iter().zip(verdicts).map(|(kernels, refusal)| refusal.map_or(Ok(symbols(kernels)), Err)).collect(),
-        shared: if request.share { share(module, &kernels)? } else { None },
+        units: units
+            .iter()
+            .zip(verdicts)
+            .map(|(kernels, refusal)| refusal.map_or(Ok(symbols(kernels)), Err))
+            .collect(),
+        shared: if request.share { share(module, &kernels)? } else { Vec::new() },
     })
 }
 
 fn refusal(module: &Module, kernels: &[Id]) -> Option<String> {
     let lists = ["llvm.used", "llvm.compiler.used", "llvm.global_ctors", "llvm.global_dtors"];
     let kept = lists.iter().filter_map(|list| module.global(list)).flat_map(|list| module.targets(list));
-    if let Some(entity) = kept.map(|id| module.entity(id)).find(|entity| !entity.symbol().starts_with("__hip_cuid_")) {
+    if let Some(entity) =
+        kept.map(|id| module.entity(id)).find(|entity| !entity.symbol().starts_with("__hip_cuid_"))
+    {
         return Some(format!("every file keeps its own `{}` on the device", entity.symbol()));
     }
     Extract::of(module, kernels).entities().find_map(|(_, entity)| {
@@ -82,47 +89,78 @@ fn refusal(module: &Module, kernels: &[Id]) -> Option<String> {
         } else if entity.is_kernel() && (symbol.contains(RENAME_MARK) || symbol.contains("$_")) {
             Some("the name of one of its kernels depends on the file".to_owned())
         } else {
-            entity.string().filter(|string| string.contains(RENAME_MARK)).map(|_| "it turns one of its names into a string".to_owned())
+            entity
+                .string()
+                .filter(|string| string.contains(RENAME_MARK))
+                .map(|_| "it turns one of its names into a string".to_owned())
         }
     })
 }
 
-fn share(module: &Module, kernels: &[Id]) -> Result<Option<Shared>> {
-    let mut shapes = Shapes::new(module);
-    // For each kernel: the first of its twins, and its parts that will have symbols, in the order of the walk.
-    let mut firsts = HashMap::default();
-    let mut twins = Vec::new();
+/// A kernel with its twins.
+struct Twins<'t> {
+    templates: Templates<'t>,
+    /// For each twin, its parts that will have symbols, in the order of the walk: the kernel itself first.
+    parts: Vec<Vec<Id>>,
+}
+
+fn find_twins<'t>(module: &Module<'t>, kernels: &[Id]) -> Vec<Twins<'t>> {
+    let (mut shapes, mut places, mut all) = (Shapes::new(module), HashMap::default(), Vec::new());
     for &kernel in kernels {
         let extract = Extract::of(module, &[kernel]);
-        let has_symbol = |id: &Id| {
-            let entity = module.entity(*id);
+        let place = *places.entry(extract.fingerprint(&mut shapes)).or_insert_with(|| {
+            let functions = extract
+                .entities()
+                .filter(|(id, entity)| *id != kernel && entity.kind == Kind::Function && entity.is_defined());
+            all.push(Twins {
+                templates: functions.map(|(_, entity)| template_of(entity.symbol())).collect(),
+                parts: Vec::new(),
+            });
+            all.len() - 1
+        });
+        let parts = extract.entities().filter(|(id, entity)| {
             *id == kernel || (entity.kind == Kind::Variable && !entity.has_keyword(&["private"]))
-        };
-        let parts: Vec<Id> = extract.order.iter().copied().filter(has_symbol).collect();
-        twins.push((*firsts.entry(extract.fingerprint(&mut shapes)).or_insert(twins.len()), parts));
+        });
+        all[place].parts.push(parts.map(|(id, _)| id).collect());
     }
-    let distinct: Vec<Id> = (0..kernels.len()).filter(|&index| twins[index].0 == index).map(|index| kernels[index]).collect();
-    // With so few, the check would cost what sharing saves.
-    if distinct.len() < 3 {
-        return Ok(None);
-    }
-    let shared = Extract::of(module, &distinct);
-    let plan = kernels.iter().zip(&twins).map(|(&kernel, (first, parts))| {
-        let pairs = twins[*first].1.iter().zip(parts);
-        let names = pairs.filter_map(|(&twin, &own)| Some((shared.placeholder(twin)?, module.entity(own).symbol().to_owned())));
-        let twin = shared.placeholder(kernels[*first]).unwrap_or_default();
-        (module.entity(kernel).symbol().to_owned(), twin, Names(names.collect()))
-    });
-    // From the end, since the last kernel has the most in common with those before it.
-    let samples = distinct.iter().rev().step_by(SAMPLE_STRIDE).map(|&kernel| {
-        let extract = Extract::of(module, &[kernel]);
-        Ok((module.entity(kernel).symbol().to_owned(), piece(&extract, &extract.names())?))
-    });
-    Ok(Some(Shared {
-        module: write_output(&shared.text(Naming::Placeholders), "ll")?,
-        plan: Plan(plan.collect()),
-        samples: samples.collect::<Result<_>>()?,
-    }))
+    all
+}
+
+fn share(module: &Module, kernels: &[Id]) -> Result<Vec<Shared>> {
+    let all = find_twins(module, kernels);
+    let symbol = |id: Id| module.entity(id).symbol().to_owned();
+    let first = |index: &usize| all[*index].parts[0][0];
+    let share = |family: Family| {
+        let shared = Extract::of(module, &Vec::from_iter(family.members.iter().map(first)));
+        let mut plan = Vec::new();
+        for twins in family.members.iter().map(|&index| &all[index].parts) {
+            for own in twins {
+                let names = twins[0]
+                    .iter()
+                    .zip(own)
+                    .filter_map(|(&first, &own)| Some((shared.placeholder(first)?, symbol(own))));
+                plan.push((
+                    symbol(own[0]),
+                    shared.placeholder(twins[0][0]).unwrap_or_default(),
+                    Names(names.collect()),
+                ));
+            }
+        }
+        let samples = family
+            .samples
+            .iter()
+            .map(first)
+            .map(|kernel| Ok((symbol(kernel), piece(&Extract::of(module, &[kernel]))?)));
+        Ok(Shared {
+            module: write_output(&shared.text(Naming::Placeholders), "ll")?,
+            plan: Plan(plan),
+            samples: samples.collect::<Result<_>>()?,
+        })
+    };
+    families(&Vec::from_iter(all.iter().map(|twins| twins.templates.clone())))
+        .into_iter()
+        .map(share)
+        .collect()
 }
 
 /// A piece for each kernel that came out of the shared optimiser with everything inlined. A function that is still
@@ -132,9 +170,16 @@ pub(super) fn split_optimised(module: &Module, plan: &Plan) -> Result<Vec<(Strin
     for (name, twin, real) in &plan.0 {
         let Some(kernel) = module.global(twin) else { continue };
         let extract = Extract::of(module, &[kernel]);
-        if !extract.entities().any(|(id, entity)| id != kernel && entity.kind == Kind::Function && entity.is_defined()) {
-            let names = extract.names().0.into_iter().map(|(placeholder, shared)| (placeholder, real.restore(&shared)));
-            pieces.push((name.clone(), piece(&extract, &Names(names.collect()))?));
+        if !extract
+            .entities()
+            .any(|(id, entity)| id != kernel && entity.kind == Kind::Function && entity.is_defined())
+        {
+            let names = extract
+                .names()
+                .0
+                .into_iter()
+                .map(|(placeholder, shared)| (placeholder, real.restore(&shared)));
+            pieces.push((name.clone(), named_piece(&extract, &Names(names.collect()))?));
         }
     }
     Ok(pieces)
@@ -145,13 +190,16 @@ pub(super) fn split_units(module: &Module, units: &[Vec<String>]) -> Result<Vec<
     let split = |names: &Vec<String>| {
         let mut kernels: Vec<_> = names.iter().filter_map(|name| module.global(name)).collect();
         kernels.sort_unstable();
-        let extract = Extract::of(module, &kernels);
-        piece(&extract, &extract.names())
+        piece(&Extract::of(module, &kernels))
     };
     units.iter().map(split).collect()
 }
 
-fn piece(extract: &Extract, names: &Names) -> Result<Piece> {
+fn piece(extract: &Extract) -> Result<Piece> {
+    named_piece(extract, &extract.names())
+}
+
+fn named_piece(extract: &Extract, names: &Names) -> Result<Piece> {
     Ok(Piece {
         module: write_output(&extract.text(Naming::Placeholders), "ll")?,
         names: write_output(&serde_json::to_vec(names)?, "json")?,

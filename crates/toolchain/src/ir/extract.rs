@@ -102,13 +102,18 @@ impl<'m, 't> Extract<'m, 't> {
     /// The placeholder of a function or variable, unless its real name means something to LLVM or the linker.
     pub fn placeholder(&self, id: Id) -> Option<String> {
         let entity = self.module.entity(id);
-        is_renamed(entity).then(|| placeholder(if entity.is_lds() { 'l' } else { 'g' }, self.numbers[id as usize]))
+        is_renamed(entity)
+            .then(|| placeholder(if entity.is_lds() { 'l' } else { 'g' }, self.numbers[id as usize]))
     }
 
     /// The names that can appear in an object's symbol table.
     pub fn names(&self) -> Names {
         let public = self.entities().filter(|(_, entity)| !entity.has_keyword(&["private"]));
-        Names(public.filter_map(|(id, entity)| Some((self.placeholder(id)?, entity.symbol().to_owned()))).collect())
+        Names(
+            public
+                .filter_map(|(id, entity)| Some((self.placeholder(id)?, entity.symbol().to_owned())))
+                .collect(),
+        )
     }
 
     pub fn text(&self, naming: Naming) -> Vec<u8> {
@@ -192,7 +197,10 @@ pub(super) struct Shapes {
 
 impl Shapes {
     pub fn new(module: &Module) -> Self {
-        Self { hashes: vec![None; module.entities.len()], is_lds: module.entities.iter().map(Entity::is_lds).collect() }
+        Self {
+            hashes: vec![None; module.entities.len()],
+            is_lds: module.entities.iter().map(Entity::is_lds).collect(),
+        }
     }
 
     fn of(&mut self, module: &Module, id: Id) -> [u8; 32] {
@@ -223,7 +231,9 @@ fn is_renamed(entity: &Entity) -> bool {
     let nested = ["_ZN", "_ZZ", "_ZL", PREFIX].iter().any(|prefix| symbol.starts_with(prefix));
     entity.is_defined()
         && (entity.has_keyword(&["private"]) || !symbol.contains('\\'))
-        && (nested || (symbol.starts_with("_Z") && symbol.len() > 64) || entity.has_keyword(&["private", "amdgpu_kernel", "addrspace(3)"]))
+        && (nested
+            || (symbol.starts_with("_Z") && symbol.len() > 64)
+            || entity.has_keyword(&["private", "amdgpu_kernel", "addrspace(3)"]))
 }
 
 #[cfg(test)]
@@ -269,7 +279,10 @@ attributes #1 = { "a"="b" }
     fn kernel(text: &str, name: &str) -> (String, [u8; 32]) {
         let module = Module::parse(text.as_bytes());
         let extract = Extract::of(&module, &[module.global(name).unwrap()]);
-        (String::from_utf8(extract.text(Naming::Placeholders)).unwrap(), extract.fingerprint(&mut Shapes::new(&module)))
+        (
+            String::from_utf8(extract.text(Naming::Placeholders)).unwrap(),
+            extract.fingerprint(&mut Shapes::new(&module)),
+        )
     }
 
     #[test]

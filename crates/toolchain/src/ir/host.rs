@@ -19,7 +19,6 @@ pub(crate) const MARKER: &str = "wavekiln_marker_";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Unit {
-    pub cuid: String,
     /// What its `main` is called in the batch.
     pub main: Option<String>,
     /// It declares templates `extern`, so that other units may hold what it calls.
@@ -64,7 +63,8 @@ pub(super) fn split(module: &Module, units: &[Unit]) -> Result<Vec<Result<Split,
         Ok(batch) => batch,
         Err(refusal) => return refuse_all(refusal),
     };
-    let mut unclaimed: Vec<Id> = batch.initialisers.iter().filter_map(|initialiser| initialiser.only_with).collect();
+    let mut unclaimed: Vec<Id> =
+        batch.initialisers.iter().filter_map(|initialiser| initialiser.only_with).collect();
     let mut splits = Vec::new();
     for (index, unit) in units.iter().enumerate() {
         splits.push(match batch.reach(index, unit) {
@@ -77,7 +77,9 @@ pub(super) fn split(module: &Module, units: &[Unit]) -> Result<Vec<Result<Split,
     }
     // A static member that exists only for what its initialiser does, as in self-registering types.
     match unclaimed.first() {
-        Some(&id) => refuse_all(format!("some source of the batch initialises `{}`", module.entity(id).symbol())),
+        Some(&id) => {
+            refuse_all(format!("some source of the batch initialises `{}`", module.entity(id).symbol()))
+        }
         None => Ok(splits),
     }
 }
@@ -87,9 +89,12 @@ impl<'m, 't> Batch<'m, 't> {
         let first_marker = module.global(&format!("{MARKER}v0")).ok_or("the compiler dropped a marker")?;
         let register_globals = module.global("__hip_register_globals");
         let lists = ["llvm.used", "llvm.compiler.used"].iter().filter_map(|list| module.global(list));
-        let kept: Vec<_> = lists.flat_map(|list| module.targets(list)).filter(|&id| !is_cuid(module.entity(id))).collect();
+        let kept: Vec<_> =
+            lists.flat_map(|list| module.targets(list)).filter(|&id| !is_cuid(module.entity(id))).collect();
         let first_function_marker = module.global(&format!("{MARKER}f0")).unwrap_or_default();
-        let is_from_headers = |id: Id| id < if module.entity(id).kind == Kind::Variable { first_marker } else { first_function_marker };
+        let is_from_headers = |id: Id| {
+            id < if module.entity(id).kind == Kind::Variable { first_marker } else { first_function_marker }
+        };
         if let Some(&id) = kept.iter().find(|&&id| !is_from_headers(id)) {
             return Err(format!("the batch has `{}`, which is marked as used", module.entity(id).symbol()));
         }
@@ -110,7 +115,8 @@ impl<'m, 't> Batch<'m, 't> {
     /// What belongs in the unit's module, and the functions of other units that it calls.
     fn reach(&self, index: usize, unit: &Unit) -> Result<(Extract<'m, 't>, Vec<Id>), Refusal> {
         let module = self.module;
-        let is_foreign = |id: Id| self.owners.get(&id).is_some_and(|owner| owner.is_some_and(|owner| owner != index));
+        let is_foreign =
+            |id: Id| self.owners.get(&id).is_some_and(|owner| owner.is_some_and(|owner| owner != index));
         let mut extract = Extract::empty(module);
         let mut foreign = Vec::new();
         let mut add = |extract: &mut Extract, roots: Vec<Id>| {
@@ -120,40 +126,59 @@ impl<'m, 't> Batch<'m, 't> {
             });
         };
         add(&mut extract, self.owned_by(Some(index)).collect());
-        if let Some(refusal) = extract.entities().find_map(|(id, entity)| refusal(entity, self.owners.contains_key(&id), unit)) {
+        if let Some(refusal) =
+            extract.entities().find_map(|(id, entity)| refusal(entity, self.owners.contains_key(&id), unit))
+        {
             return Err(refusal);
         }
         let exports = |name: &String| {
             let mangled = format!("{}{name}", name.len());
-            self.owned_by(Some(index)).map(|id| module.entity(id).symbol()).any(|symbol| symbol == name || symbol.contains(&mangled))
+            self.owned_by(Some(index))
+                .map(|id| module.entity(id).symbol())
+                .any(|symbol| symbol == name || symbol.contains(&mangled))
         };
         if let Some(name) = unit.must_export.iter().find(|name| !exports(name)) {
             return Err(format!("its function `{name}` may be an overload of one in a header"));
         }
         add(&mut extract, self.owned_by(None).chain(self.kept.iter().copied()).collect());
 
-        let has_kernels = |extract: &Extract| self.registrations.iter().any(|(_, handle, _)| extract.contains(*handle));
-        let wanted = |initialiser: &Initialiser, extract: &Extract| match module.entity(initialiser.function).symbol() {
-            "__hip_module_ctor" => has_kernels(extract),
-            _ => initialiser.only_with.is_none_or(|variable| extract.contains(variable)),
-        };
+        let has_kernels =
+            |extract: &Extract| self.registrations.iter().any(|(_, handle, _)| extract.contains(*handle));
+        let wanted =
+            |initialiser: &Initialiser, extract: &Extract| match module.entity(initialiser.function).symbol()
+            {
+                "__hip_module_ctor" => has_kernels(extract),
+                _ => initialiser.only_with.is_none_or(|variable| extract.contains(variable)),
+            };
         // One initialiser can reach the variable of another.
-        while let Some(next) = self.initialisers.iter().find(|next| !extract.contains(next.function) && wanted(next, &extract)) {
+        while let Some(next) =
+            self.initialisers.iter().find(|next| !extract.contains(next.function) && wanted(next, &extract))
+        {
             add(&mut extract, vec![next.function]);
         }
         foreign.sort_unstable();
         foreign.dedup();
-        if let Some(&id) = foreign.iter().find(|&&id| !unit.calls_others || module.entity(id).kind != Kind::Function) {
-            return Err(format!("it uses `{}`, which another source of the batch defines", module.entity(id).symbol()));
+        if let Some(&id) =
+            foreign.iter().find(|&&id| !unit.calls_others || module.entity(id).kind != Kind::Function)
+        {
+            return Err(format!(
+                "it uses `{}`, which another source of the batch defines",
+                module.entity(id).symbol()
+            ));
         }
         Ok((extract, foreign))
     }
 
     fn write(&self, index: usize, unit: &Unit, mut extract: Extract, foreign: &[Id]) -> Result<Split> {
         let module = self.module;
-        let registrations: Vec<_> = self.registrations.iter().filter(|(_, handle, _)| extract.contains(*handle)).collect();
+        let registrations: Vec<_> =
+            self.registrations.iter().filter(|(_, handle, _)| extract.contains(*handle)).collect();
         extract.add_module_parts();
-        let rewritten: Vec<Id> = foreign.iter().copied().chain(self.register_globals.filter(|_| !registrations.is_empty())).collect();
+        let rewritten: Vec<Id> = foreign
+            .iter()
+            .copied()
+            .chain(self.register_globals.filter(|_| !registrations.is_empty()))
+            .collect();
         extract.add(rewritten.iter().copied(), |_| false);
         extract.add(module.global("__hipRegisterFunction").filter(|_| !registrations.is_empty()), |_| true);
         let text = extract.text_with(Naming::Real, |id, text| {
@@ -166,11 +191,12 @@ impl<'m, 't> Batch<'m, 't> {
             rewritten.contains(&id)
         });
         let mut text = String::from_utf8_lossy(&text).into_owned() + &self.lists(&extract);
-        if let Some(main) = unit.main.as_ref().and_then(|main| self.owned_by(Some(index)).find(|&id| is_main(module.entity(id), main))) {
+        if let Some(main) = unit
+            .main
+            .as_ref()
+            .and_then(|main| self.owned_by(Some(index)).find(|&id| is_main(module.entity(id), main)))
+        {
             text = text.replace(&format!("@{}(", module.entity(main).symbol()), "@main(");
-        }
-        if let Some(cuid) = module.entities.iter().find(|entity| is_cuid(entity)) {
-            text = text.replace(&cuid.symbol().replace("cuid", "gpubin_handle"), &format!("__hip_gpubin_handle_{}", unit.cuid));
         }
         let kernels = registrations.iter().map(|(_, _, name)| (*name).to_owned()).collect();
         Ok(Split { module: write_output(text.as_bytes(), "ll")?, kernels })
@@ -186,12 +212,18 @@ impl<'m, 't> Batch<'m, 't> {
             }
         };
         let mut text = String::new();
-        for id in ["llvm.global_ctors", "llvm.global_dtors"].iter().filter_map(|name| self.module.global(name)) {
-            let included = self.initialisers.iter().filter(|entry| entry.list == id && extract.contains(entry.function));
+        for id in
+            ["llvm.global_ctors", "llvm.global_dtors"].iter().filter_map(|name| self.module.global(name))
+        {
+            let included =
+                self.initialisers.iter().filter(|entry| entry.list == id && extract.contains(entry.function));
             let items = included.map(|entry| format!("{{ i32, ptr, ptr }} {{ {} }}", entry.text)).collect();
             text += &list(self.module.entity(id).name, "{ i32, ptr, ptr }", items, "");
         }
-        let kept = self.kept.iter().map(|&id| format!("ptr {}", String::from_utf8_lossy(self.module.entity(id).name)));
+        let kept = self
+            .kept
+            .iter()
+            .map(|&id| format!("ptr {}", String::from_utf8_lossy(self.module.entity(id).name)));
         text + &list(b"@llvm.used", "ptr", kept.collect(), ", section \"llvm.metadata\"")
     }
 }
@@ -199,13 +231,18 @@ impl<'m, 't> Batch<'m, 't> {
 /// What, among the things that a unit's own code reaches, shows that the batch changed its meaning or might have.
 fn refusal(entity: &Entity, is_exported: bool, unit: &Unit) -> Option<Refusal> {
     let symbol = entity.symbol();
-    let renamed = entity.is_global() && symbol.contains(RENAME_MARK) && !unit.main.as_ref().is_some_and(|main| symbol.contains(main));
+    let renamed = entity.is_global()
+        && symbol.contains(RENAME_MARK)
+        && !unit.main.as_ref().is_some_and(|main| symbol.contains(main));
     if entity.is_mutable() && (entity.is_local() || renamed) {
         Some(format!("it uses the variable `{symbol}`, of which every file has its own"))
     } else if renamed && (is_exported || !entity.is_defined()) {
         Some("one of its own types is part of a name that the linker sees".to_owned())
     } else {
-        entity.string().filter(|string| string.contains(RENAME_MARK)).map(|_| "it turns one of its names into a string".to_owned())
+        entity
+            .string()
+            .filter(|string| string.contains(RENAME_MARK))
+            .map(|_| "it turns one of its names into a string".to_owned())
     }
 }
 
@@ -216,19 +253,27 @@ fn owners(module: &Module, count: usize) -> Result<HashMap<Id, Option<usize>>, R
     let mut followers = Vec::new();
     for id in module.ids().filter(|&id| module.entity(id).is_exported() && !is_cuid(module.entity(id))) {
         let entity = module.entity(id);
-        if let Some(number) = entity.symbol().strip_prefix(MARKER).and_then(|rest| rest.get(1..)?.parse().ok()) {
+        if let Some(number) =
+            entity.symbol().strip_prefix(MARKER).and_then(|rest| rest.get(1..)?.parse().ok())
+        {
             current.insert(entity.kind, number);
         } else if entity.has_keyword(&["alias", "ifunc"]) {
             followers.push(id);
         } else if current.get(&entity.kind) == Some(&count) {
-            return Err(format!("the batch defines `{}` for none of its sources in particular", entity.symbol()));
+            return Err(format!(
+                "the batch defines `{}` for none of its sources in particular",
+                entity.symbol()
+            ));
         } else {
             owners.insert(id, current.get(&entity.kind).copied());
         }
     }
     for id in followers {
         let owner = module.targets(id).find_map(|target| owners.get(&target).copied());
-        owners.insert(id, owner.ok_or_else(|| format!("the batch has the alias `{}`", module.entity(id).symbol()))?);
+        owners.insert(
+            id,
+            owner.ok_or_else(|| format!("the batch has the alias `{}`", module.entity(id).symbol()))?,
+        );
     }
     Ok(owners)
 }
@@ -237,10 +282,19 @@ fn initialisers<'t>(module: &Module<'t>, first_marker: Id) -> Vec<Initialiser<'t
     let mut found = Vec::new();
     for list in ["llvm.global_ctors", "llvm.global_dtors"].iter().filter_map(|name| module.global(name)) {
         let text = std::str::from_utf8(module.entity(list).text).unwrap_or_default();
-        for text in text.split("{ i32, ptr, ptr } { ").skip(1).filter_map(|rest| Some(rest.split_once(" }")?.0)) {
-            let mut globals = text.split(", ").filter_map(|field| module.global(field.strip_prefix("ptr @")?.trim_matches('"')));
+        for text in
+            text.split("{ i32, ptr, ptr } { ").skip(1).filter_map(|rest| Some(rest.split_once(" }")?.0))
+        {
+            let mut globals = text
+                .split(", ")
+                .filter_map(|field| module.global(field.strip_prefix("ptr @")?.trim_matches('"')));
             if let Some(function) = globals.next() {
-                found.push(Initialiser { list, text, function, only_with: globals.next().filter(|&id| id > first_marker) });
+                found.push(Initialiser {
+                    list,
+                    text,
+                    function,
+                    only_with: globals.next().filter(|&id| id > first_marker),
+                });
             }
         }
     }
@@ -251,11 +305,16 @@ fn registrations<'t>(module: &Module<'t>, function: Id) -> Result<Vec<(&'t str, 
     let text = std::str::from_utf8(module.entity(function).text).unwrap_or_default();
     let calls = text.lines().filter(|line| line.contains("@__hipRegister"));
     let parse = |line: &'t str| {
-        let mut globals = line.split(", ").filter_map(|field| module.global(field.strip_prefix("ptr @")?.trim_matches('"')));
+        let mut globals = line
+            .split(", ")
+            .filter_map(|field| module.global(field.strip_prefix("ptr @")?.trim_matches('"')));
         let (handle, name) = (globals.next(), globals.find_map(|id| module.entity(id).string()));
         match (line.split_once("@__hipRegisterFunction("), handle, name) {
             (Some((_, arguments)), Some(handle), Some(name)) => Ok((arguments, handle, name)),
-            _ => Err(format!("it has the device variable `{}`, of which every file has its own", name.unwrap_or("?"))),
+            _ => Err(format!(
+                "it has the device variable `{}`, of which every file has its own",
+                name.unwrap_or("?")
+            )),
         }
     };
     calls.map(parse).collect()
@@ -264,10 +323,17 @@ fn registrations<'t>(module: &Module<'t>, function: Id) -> Result<Vec<(&'t str, 
 fn register_function(module: &Module, registrations: &[&(&str, Id, &str)]) -> String {
     let (mut names, mut calls) = (String::new(), String::new());
     for (number, (arguments, handle, name)) in registrations.iter().enumerate() {
-        names += &format!("@wk.name{number} = private unnamed_addr constant [{} x i8] c\"{name}\\00\"\n", name.len() + 1);
-        let (handle, name) = (String::from_utf8_lossy(module.entity(*handle).name), format!("ptr @wk.name{number}"));
+        names += &format!(
+            "@wk.name{number} = private unnamed_addr constant [{} x i8] c\"{name}\\00\"\n",
+            name.len() + 1
+        );
+        let (handle, name) =
+            (String::from_utf8_lossy(module.entity(*handle).name), format!("ptr @wk.name{number}"));
         let rest: Vec<_> = arguments.split(", ").skip(4).collect();
-        calls += &format!("  call i32 @__hipRegisterFunction(ptr %0, ptr {handle}, {name}, {name}, {}\n", rest.join(", "));
+        calls += &format!(
+            "  call i32 @__hipRegisterFunction(ptr %0, ptr {handle}, {name}, {name}, {}\n",
+            rest.join(", ")
+        );
     }
     format!("{names}define internal void @__hip_register_globals(ptr %0) {{\n{calls}  ret void\n}}")
 }

@@ -6,6 +6,7 @@
 
 pub(crate) mod device;
 mod extract;
+mod families;
 pub(crate) mod host;
 mod module;
 pub(crate) mod names;

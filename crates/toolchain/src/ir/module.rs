@@ -52,11 +52,16 @@ pub(super) struct Module<'t> {
 impl<'t> Module<'t> {
     pub fn parse(text: &'t [u8]) -> Self {
         let (header, entities, references) = Default::default();
-        let mut module = Self { header, entities, references, by_name: HashMap::default(), members: HashMap::default() };
+        let mut module =
+            Self { header, entities, references, by_name: HashMap::default(), members: HashMap::default() };
         let function_end = memmem::Finder::new("\n}\n");
         let mut rest = text;
         while !rest.is_empty() {
-            let end = if rest.starts_with(b"define ") { function_end.find(rest).map(|at| at + 2) } else { memchr(b'\n', rest) };
+            let end = if rest.starts_with(b"define ") {
+                function_end.find(rest).map(|at| at + 2)
+            } else {
+                memchr(b'\n', rest)
+            };
             let (item, after) = rest.split_at(end.unwrap_or(rest.len()));
             module.add_item(item);
             rest = after.get(1..).unwrap_or_default();
@@ -81,18 +86,26 @@ impl<'t> Module<'t> {
 
     /// What `id` refers to, in order, with repeats.
     pub fn targets(&self, id: Id) -> impl Iterator<Item = Id> {
-        self.references(id).iter().filter_map(|reference| reference.target).filter(move |&target| target != id)
+        self.references(id)
+            .iter()
+            .filter_map(|reference| reference.target)
+            .filter(move |&target| target != id)
     }
 
     /// The function or variable with this symbol name.
     pub fn global(&self, symbol: &str) -> Option<Id> {
-        [format!("@{symbol}"), format!("@\"{symbol}\"")].iter().find_map(|name| self.by_name.get(name.as_bytes())).copied()
+        [format!("@{symbol}"), format!("@\"{symbol}\"")]
+            .iter()
+            .find_map(|name| self.by_name.get(name.as_bytes()))
+            .copied()
     }
 
     /// The comdat that a bare `comdat` on this global means.
     pub fn own_comdat(&self, id: Id) -> Option<Id> {
         let entity = self.entity(id);
-        let is_own = |&comdat: &Id| self.entity(comdat).kind == Kind::Comdat && self.entity(comdat).name[1..] == entity.name[1..];
+        let is_own = |&comdat: &Id| {
+            self.entity(comdat).kind == Kind::Comdat && self.entity(comdat).name[1..] == entity.name[1..]
+        };
         self.targets(id).next().filter(is_own)
     }
 
@@ -104,8 +117,12 @@ impl<'t> Module<'t> {
             [b'!', b'0'..=b'9', ..] => (Kind::Metadata, 0),
             [b'!', ..] => (Kind::NamedMetadata, 0),
             _ if text.starts_with(b"attributes #") => (Kind::Attributes, "attributes ".len()),
-            _ if text.starts_with(b"define ") || text.starts_with(b"declare ") => (Kind::Function, function_name_start(text)),
-            _ if text.starts_with(b"target ") || text.starts_with(b"module asm") => return self.header.push(text),
+            _ if text.starts_with(b"define ") || text.starts_with(b"declare ") => {
+                (Kind::Function, function_name_start(text))
+            }
+            _ if text.starts_with(b"target ") || text.starts_with(b"module asm") => {
+                return self.header.push(text);
+            }
             _ => return,
         };
         self.add_entity(kind, &text[start..name_end(text, start)], text);
@@ -207,7 +224,8 @@ impl<'t> Entity<'t> {
 
     /// Whether it must be in the object even when nothing there uses it.
     pub fn is_exported(&self) -> bool {
-        let discardable = ["private", "internal", "linkonce", "linkonce_odr", "available_externally", "appending"];
+        let discardable =
+            ["private", "internal", "linkonce", "linkonce_odr", "available_externally", "appending"];
         self.is_defined() && !self.has_keyword(&discardable)
     }
 
@@ -259,7 +277,10 @@ fn name_end(text: &[u8], sigil: usize) -> usize {
     if text.get(start) == Some(&b'"') {
         return string_end(text, start);
     }
-    text[start..].iter().position(|&byte| !IN_NAME[usize::from(byte)]).map_or(text.len(), |length| start + length)
+    text[start..]
+        .iter()
+        .position(|&byte| !IN_NAME[usize::from(byte)])
+        .map_or(text.len(), |length| start + length)
 }
 
 /// IR writes a quote inside a string as `\22`, so the next one ends it.

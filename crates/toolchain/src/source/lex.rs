@@ -40,7 +40,8 @@ pub(super) fn tokens(text: &str) -> Vec<Token<'_>> {
             at += length;
             continue;
         }
-        let (kind, length) = if byte == b'#' && starts_line { (Kind::Directive, directive_length(rest)) } else { token(rest) };
+        let (kind, length) =
+            if byte == b'#' && starts_line { (Kind::Directive, directive_length(rest)) } else { token(rest) };
         tokens.push(Token { kind, text: &rest[..length], start: at });
         (at, starts_line) = (at + length, false);
     }
@@ -86,7 +87,9 @@ fn token(text: &str) -> (Kind, usize) {
                 _ => (Kind::Word, length),
             }
         }
-        [b':', b':', ..] | [b'-', b'>', ..] | [b'=' | b'!' | b'<', b'=', ..] | [b'<', b'<', ..] => (Kind::Punctuation, 2),
+        [b':', b':', ..] | [b'-', b'>', ..] | [b'=' | b'!' | b'<', b'=', ..] | [b'<', b'<', ..] => {
+            (Kind::Punctuation, 2)
+        }
         _ => (Kind::Punctuation, 1),
     }
 }

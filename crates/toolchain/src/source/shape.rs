@@ -53,7 +53,8 @@ pub(crate) struct Shape {
 type Outcome<T = ()> = Result<T, String>;
 
 /// They have another value in a batch.
-const POSITION_DEPENDENT: [&str; 5] = ["__COUNTER__", "__BASE_FILE__", "__INCLUDE_LEVEL__", "__TIMESTAMP__", "_Pragma"];
+const POSITION_DEPENDENT: [&str; 5] =
+    ["__COUNTER__", "__BASE_FILE__", "__INCLUDE_LEVEL__", "__TIMESTAMP__", "_Pragma"];
 /// A parenthesis after one of these does not open a parameter list.
 const NOT_FUNCTIONS: [&str; 5] = ["__attribute__", "__launch_bounds__", "decltype", "alignas", "requires"];
 
@@ -72,8 +73,15 @@ impl Shape {
                 ["}", ..] => namespaces.pop().map(|_| 1).ok_or("its braces do not match")?,
                 ["namespace", "{", ..] => return Err("it has an anonymous namespace".into()),
                 ["namespace", _, "{" | "::"] | ["extern", _, "{"] => {
-                    let open = rest.iter().position(|token| token.text == "{").ok_or("its braces do not match")?;
-                    namespaces.push(rest[1..open].iter().filter(|token| token.kind == Kind::Word).map(|token| token.text).collect());
+                    let open =
+                        rest.iter().position(|token| token.text == "{").ok_or("its braces do not match")?;
+                    namespaces.push(
+                        rest[1..open]
+                            .iter()
+                            .filter(|token| token.kind == Kind::Word)
+                            .map(|token| token.text)
+                            .collect(),
+                    );
                     all_namespaces.extend(namespaces.concat());
                     open + 1
                 }
@@ -110,12 +118,17 @@ impl Shape {
                 ["include", ..] => {
                     let operand = token.text[1 + parts[0].end()..].trim_start();
                     let quoted = operand.starts_with('"');
-                    let name = operand.strip_prefix(['"', '<']).and_then(|rest| rest.split_once(if quoted { '"' } else { '>' }));
+                    let name = operand
+                        .strip_prefix(['"', '<'])
+                        .and_then(|rest| rest.split_once(if quoted { '"' } else { '>' }));
                     let (name, _) = name.ok_or("a macro names one of its headers")?;
                     self.includes.push(Include { name: name.to_owned(), quoted });
                     self.edits.push((token.start..token.end(), Edit::Remove));
                 }
-                [word @ ("if" | "ifdef" | "ifndef" | "elif" | "elifdef" | "elifndef" | "else" | "endif"), ..] => {
+                [
+                    word @ ("if" | "ifdef" | "ifndef" | "elif" | "elifdef" | "elifndef" | "else" | "endif"),
+                    ..,
+                ] => {
                     // Declarations are read through all branches at once, so each branch must be whole.
                     if !word.starts_with("if") && conditionals.pop() != Some(depth) {
                         return Err("a branch of one of its conditionals opens or closes a bracket".into());
@@ -126,7 +139,10 @@ impl Shape {
                     conditionals.extend((word != "endif").then_some(depth));
                     self.edits.push((token.end()..token.end(), Edit::Resynchronise));
                 }
-                [] | ["error" | "warning", ..] | ["pragma", "unroll" | "nounroll", ..] | ["pragma", "clang", "loop", ..] => {}
+                []
+                | ["error" | "warning", ..]
+                | ["pragma", "unroll" | "nounroll", ..]
+                | ["pragma", "clang", "loop", ..] => {}
                 ["pragma", ..] => return Err("it has a pragma".into()),
                 ["define" | "undef", ..] => return Err("it has macros of its own".into()),
                 [other, ..] => return Err(format!("it has a `#{other}` directive")),
@@ -145,26 +161,47 @@ impl Shape {
             ["static_assert", ..] => {}
             ["using" | "namespace", _, "=", ..] => self.rename(outer[1], end),
             ["using", ..] => self.imports.extend([format!("{namespace}: {}", words.join(" "))]),
-            ["typedef", .., _, ";"] if outer[outer.len() - 2].kind == Kind::Word && !has("{") && !has(",") => {
+            ["typedef", .., _, ";"]
+                if outer[outer.len() - 2].kind == Kind::Word && !has("{") && !has(",") =>
+            {
                 self.rename(outer[outer.len() - 2], end);
             }
-            ["struct" | "class", _, "{" | ":", ..] | ["enum", "class" | "struct", _, "{" | ":", ..] if words.ends_with(&["}", ";"]) => {
+            ["struct" | "class", _, "{" | ":", ..] | ["enum", "class" | "struct", _, "{" | ":", ..]
+                if words.ends_with(&["}", ";"]) =>
+            {
                 let name = outer[if words[0] == "enum" { 2 } else { 1 }];
                 self.rename(name, name.start);
             }
             ["extern", "template", ..] => self.calls_others = true,
             ["template", ..] => {
                 let open = rest.iter().position(|token| token.text == "<").unwrap_or(rest.len());
-                self.instantiations.push(rest[open..].iter().take_while(|token| token.text != "(").map(|token| token.text).collect());
+                self.instantiations.push(
+                    rest[open..]
+                        .iter()
+                        .take_while(|token| token.text != "(")
+                        .map(|token| token.text)
+                        .collect(),
+                );
                 self.exports = true;
             }
             _ if has("operator") => return Err("it overloads an operator".into()),
             _ => match (function_name(&outer), words.iter().position(|word| matches!(*word, "=" | "{"))) {
                 (Some(name), _) => self.declare_function(name, &outer, parameters)?,
-                (None, Some(at @ 2..)) if has("constexpr") && outer[at - 1].kind == Kind::Word && words[at - 2] != "::" && !has(",") && !words.iter().any(|word| word.starts_with("__")) => {
+                (None, Some(at @ 2..))
+                    if has("constexpr")
+                        && outer[at - 1].kind == Kind::Word
+                        && words[at - 2] != "::"
+                        && !has(",")
+                        && !words.iter().any(|word| word.starts_with("__")) =>
+                {
                     self.rename(outer[at - 1], end);
                 }
-                _ => return Err(format!("it declares more than aliases, constants, types and functions: `{}`", summary(&words))),
+                _ => {
+                    return Err(format!(
+                        "it declares more than aliases, constants, types and functions: `{}`",
+                        summary(&words)
+                    ));
+                }
             },
         }
         Ok(())
@@ -199,8 +236,18 @@ impl Shape {
         self.edits.push((name.start..name.end(), Edit::Declare));
     }
 
-    fn read_uses(&mut self, code: &[Token], inherited: &BTreeSet<String>, namespaces: &BTreeSet<&str>) -> Outcome {
-        let declared: BTreeSet<usize> = self.edits.iter().filter(|(_, edit)| *edit == Edit::Declare).map(|(span, _)| span.start).collect();
+    fn read_uses(
+        &mut self,
+        code: &[Token],
+        inherited: &BTreeSet<String>,
+        namespaces: &BTreeSet<&str>,
+    ) -> Outcome {
+        let declared: BTreeSet<usize> = self
+            .edits
+            .iter()
+            .filter(|(_, edit)| *edit == Edit::Declare)
+            .map(|(span, _)| span.start)
+            .collect();
         for (index, token) in code.iter().enumerate() {
             let word = token.text;
             if word == "\\" || word == "#" || POSITION_DEPENDENT.contains(&word) {
@@ -254,7 +301,10 @@ fn declaration_length(code: &[Token]) -> Outcome<usize> {
             break;
         }
     }
-    Err(format!("it has a macro call or an unfinished declaration: `{}`", code.first().map_or("", |token| token.text)))
+    Err(format!(
+        "it has a macro call or an unfinished declaration: `{}`",
+        code.first().map_or("", |token| token.text)
+    ))
 }
 
 /// The parameters of a leading `template <...>`, and what follows it.
@@ -284,7 +334,8 @@ fn group_length(code: &[Token]) -> Option<usize> {
 fn outer_tokens<'t>(code: &[Token<'t>]) -> Vec<Token<'t>> {
     let (mut outer, mut at) = (Vec::new(), 0);
     while let Some(token) = code.get(at) {
-        let length = if token.text == "<" || nesting(token) > 0 { group_length(&code[at..]).unwrap_or(1) } else { 1 };
+        let length =
+            if token.text == "<" || nesting(token) > 0 { group_length(&code[at..]).unwrap_or(1) } else { 1 };
         outer.push(*token);
         outer.extend((length > 1).then(|| code[at + length - 1]));
         at += length;
@@ -294,8 +345,10 @@ fn outer_tokens<'t>(code: &[Token<'t>]) -> Vec<Token<'t>> {
 
 /// The name before the parameter list, if a return type comes before that.
 fn function_name<'t>(outer: &[Token<'t>]) -> Option<Token<'t>> {
-    let head = &outer[..outer.iter().position(|token| matches!(token.text, "=" | "{")).unwrap_or(outer.len())];
-    let open = (1..head.len()).find(|&at| head[at].text == "(" && !NOT_FUNCTIONS.contains(&head[at - 1].text))?;
+    let head =
+        &outer[..outer.iter().position(|token| matches!(token.text, "=" | "{")).unwrap_or(outer.len())];
+    let open =
+        (1..head.len()).find(|&at| head[at].text == "(" && !NOT_FUNCTIONS.contains(&head[at - 1].text))?;
     let name = open.checked_sub(if head[open - 1].text == ">" { 3 } else { 1 })?;
     let is_type = matches!(head[0].text, "struct" | "class" | "enum" | "union" | "typedef");
     (name > 0 && head[name].kind == Kind::Word && !is_type).then(|| head[name])
@@ -338,7 +391,10 @@ mod tests {
             int main() {}"#,
         )
         .unwrap();
-        assert_eq!(shape.includes.iter().map(|header| (&*header.name, header.quoted)).collect::<Vec<_>>(), [("a.hpp", true), ("vector", false)]);
+        assert_eq!(
+            shape.includes.iter().map(|header| (&*header.name, header.quoted)).collect::<Vec<_>>(),
+            [("a.hpp", true), ("vector", false)]
+        );
         assert_eq!(Vec::from_iter(&shape.renamed), ["Own", "Pair", "S", "Spec", "main"]);
         assert_eq!(Vec::from_iter(&shape.functions), ["kernel"]);
         assert_eq!(Vec::from_iter(shape.specialised.keys()), ["run"]);

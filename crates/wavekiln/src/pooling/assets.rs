@@ -51,15 +51,28 @@ impl Template {
 pub fn export(folder: &Path, force: bool) -> Result<()> {
     let (generator, script) = asset!("pooling_instance_builder.py");
     let script = script.replace("\"@WAVEKILN@\"", &serde_json::to_string(&std::env::current_exe()?)?);
-    let others = [HARNESS, MAIN, asset!("pooling_benchmark_single.cpp"), ("configs/default_config.json", DEFAULT_CONFIG)];
+    let others = [
+        HARNESS,
+        MAIN,
+        asset!("pooling_benchmark_single.cpp"),
+        ("configs/default_config.json", DEFAULT_CONFIG),
+    ];
     let files: Vec<_> = HEADERS.into_iter().chain(others).chain([(generator, script.as_str())]).collect();
     for (name, text) in &files {
         let path = folder.join(name);
         let differs = std::fs::read(&path).is_ok_and(|old| old != text.as_bytes());
-        ensure!(force || !differs, "`{}` exists with other content; pass `--force` to replace it", path.display());
+        ensure!(
+            force || !differs,
+            "`{}` exists with other content; pass `--force` to replace it",
+            path.display()
+        );
     }
     for (name, text) in files {
-        write_if_changed(&folder.join(name), text, if name == generator { Mode::Executable } else { Mode::Plain })?;
+        write_if_changed(
+            &folder.join(name),
+            text,
+            if name == generator { Mode::Executable } else { Mode::Plain },
+        )?;
     }
     Ok(())
 }

@@ -24,13 +24,18 @@ pub fn build(args: &Args, targets: &[Target], kernels: &[Kernel]) -> Result<()> 
     let ck = args.ck.with("include/ck_tile/ops/pooling.hpp")?;
     let toolchain = Toolchain::find(&args.toolchain.search())?;
     let flags = |extra: &[&str]| {
-        let has = |prefixes: &[&str]| targets.iter().any(|target| prefixes.iter().any(|prefix| target.processor().starts_with(prefix)));
-        let mut flags: Vec<String> = CK_FLAGS.split_whitespace().chain(extra.iter().copied()).map(String::from).collect();
+        let has = |prefixes: &[&str]| {
+            targets.iter().any(|target| prefixes.iter().any(|prefix| target.processor().starts_with(prefix)))
+        };
+        let mut flags: Vec<String> =
+            CK_FLAGS.split_whitespace().chain(extra.iter().copied()).map(String::from).collect();
         flags.push(format!("-DCK_TILE_USE_WMMA={}", u8::from(has(&["gfx11", "gfx12"]))));
-        flags.extend(args.ocp_fp8.unwrap_or(has(&["gfx12", "gfx950"])).then(|| "-DCK_TILE_USE_OCP_FP8".to_owned()));
+        flags.extend(
+            args.ocp_fp8.unwrap_or(has(&["gfx12", "gfx950"])).then(|| "-DCK_TILE_USE_OCP_FP8".to_owned()),
+        );
         flags.extend(args.flags.iter().cloned().chain([format!("-I{}", ck.join("include").display())]));
         let generated_headers = assets::HEADERS.map(|(name, text)| (name.to_owned(), Blob::new(text))).into();
-        Arc::new(Flags { args: flags, targets: targets.to_vec(), generated_headers })
+        Arc::new(Flags { args: flags, targets: targets.to_vec(), generated_headers, ..Flags::default() })
     };
     let (template, instance_flags) = (assets::Template::new()?, flags(&[]));
     let instance = |kernel: &Kernel| {
@@ -46,7 +51,10 @@ pub fn build(args: &Args, targets: &[Target], kernels: &[Kernel]) -> Result<()> 
     let units = kernels.iter().map(instance).collect::<Result<_>>()?;
     let harness = Unit {
         name: "the harness".to_owned(),
-        source: Source::Generated { file_name: assets::HARNESS.0.to_owned(), text: assets::HARNESS.1.to_owned() },
+        source: Source::Generated {
+            file_name: assets::HARNESS.0.to_owned(),
+            text: assets::HARNESS.1.to_owned(),
+        },
         flags: flags(&["--offload-host-only"]),
         affinity: Vec::new(),
     };
@@ -58,9 +66,16 @@ pub fn build(args: &Args, targets: &[Target], kernels: &[Kernel]) -> Result<()> 
         let harness = session.plan(&toolchain, vec![harness], &batching)?;
         let linker = Linker::new(&session.engine.task(), &toolchain, &args.flags)?;
         let (folder, harness_object) = (args.out.join("bin"), OnceLock::new());
-        let compile_harness = || harness_object.get_or_init(|| session.compile_batch(&session.engine.task(), &harness[0].work).pop()?.1);
+        let compile_harness = || {
+            harness_object
+                .get_or_init(|| session.compile_batch(&session.engine.task(), &harness[0].work).pop()?.1)
+        };
         let link = |task: &engine::Task, unit: &Unit, object: &Blob| {
-            let program = linker.link(task, &unit.name, &[object.clone(), compile_harness().clone().ok_or(Exit(1))?])?;
+            let program = linker.link(
+                task,
+                &unit.name,
+                &[object.clone(), compile_harness().clone().ok_or(Exit(1))?],
+            )?;
             Ok(session.engine.publish(&program, &folder.join(&unit.name), Mode::Executable)?)
         };
         session.engine.task().join(compile_harness, || session.compile(&batches, link)).1?;
@@ -71,5 +86,10 @@ pub fn build(args: &Args, targets: &[Target], kernels: &[Kernel]) -> Result<()> 
 /// Most of a kernel's templates depend on its dimension, and most of the rest on its tile. Twins differ only in the last.
 fn affinity(kernel: &Kernel) -> Vec<String> {
     let Kernel { datatype, tile, traits } = kernel;
-    vec![traits.dimension.to_string(), datatype.to_string(), tile.to_string(), format!("{} {}", traits.op, traits.output_index)]
+    vec![
+        traits.dimension.to_string(),
+        datatype.to_string(),
+        tile.to_string(),
+        format!("{} {}", traits.op, traits.output_index),
+    ]
 }

@@ -74,25 +74,38 @@ impl Config {
     /// A bare name is also looked for in `configs` folders, as the recipe does.
     pub fn load(path: Option<&Path>, ck: Option<&Path>) -> Result<Self> {
         let Some(path) = path else { return Self::parse(DEFAULT_CONFIG) };
-        let folders = [PathBuf::new(), "configs".into()].into_iter().chain(ck.map(|ck| ck.join("tile_engine/ops/pooling/configs")));
+        let folders = [PathBuf::new(), "configs".into()]
+            .into_iter()
+            .chain(ck.map(|ck| ck.join("tile_engine/ops/pooling/configs")));
         let mut tried: Vec<_> = folders.map(|folder| folder.join(path)).collect();
         tried.dedup();
         let Some(path) = tried.iter().find(|path| path.exists()) else {
             let tried: Vec<_> = tried.iter().map(|path| format!("  {}", path.display())).collect();
             bail!("cannot find the config file; looked for:\n{}", tried.join("\n"));
         };
-        ensure!(fs_err::metadata(path)?.len() <= MAX_FILE_SIZE, "`{}` is over 1 MB, which no pooling config is", path.display());
-        let text = String::from_utf8(fs_err::read(path)?).context("it is not UTF-8; save it in that encoding");
-        text.and_then(|text| Self::parse(&text)).with_context(|| format!("`{}` is not a valid pooling config", path.display()))
+        ensure!(
+            fs_err::metadata(path)?.len() <= MAX_FILE_SIZE,
+            "`{}` is over 1 MB, which no pooling config is",
+            path.display()
+        );
+        let text =
+            String::from_utf8(fs_err::read(path)?).context("it is not UTF-8; save it in that encoding");
+        text.and_then(|text| Self::parse(&text))
+            .with_context(|| format!("`{}` is not a valid pooling config", path.display()))
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let File { tile_config: tiles, trait_config: traits, .. } = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
-        let File { tile_config: default_tiles, trait_config: defaults, .. } = serde_json::from_str(DEFAULT_CONFIG)?;
-        let sizes = tiles.in_order().into_iter().zip(default_tiles.in_order()).zip(TILE_KEYS).map(|((given, default), key)| {
-            let values = given.or(default).map(Sizes::expand).transpose().with_context(|| format!("`{key}`"))?;
-            distinct(key, values.map(|values| Values { values }))
-        });
+        let File { tile_config: tiles, trait_config: traits, .. } =
+            serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+        let File { tile_config: default_tiles, trait_config: defaults, .. } =
+            serde_json::from_str(DEFAULT_CONFIG)?;
+        let sizes = tiles.in_order().into_iter().zip(default_tiles.in_order()).zip(TILE_KEYS).map(
+            |((given, default), key)| {
+                let values =
+                    given.or(default).map(Sizes::expand).transpose().with_context(|| format!("`{key}`"))?;
+                distinct(key, values.map(|values| Values { values }))
+            },
+        );
         Ok(Self {
             sizes: sizes.collect::<Result<_>>()?,
             ops: distinct("reduce_op", traits.reduce_op.or(defaults.reduce_op))?,
@@ -105,7 +118,8 @@ impl Config {
 
 impl Tiles {
     fn in_order(self) -> [Option<Sizes>; 8] {
-        let Self { block_m, block_n, warp_m, warp_n, warp_tile_m, warp_tile_n, thread_tile_m, thread_tile_n } = self;
+        let Self { block_m, block_n, warp_m, warp_n, warp_tile_m, warp_tile_n, thread_tile_m, thread_tile_n } =
+            self;
         [block_m, block_n, warp_m, warp_n, warp_tile_m, warp_tile_n, thread_tile_m, thread_tile_n]
     }
 }
@@ -117,7 +131,10 @@ impl Sizes {
             Self { values: None, min: Some(min), max: Some(max), step } => {
                 let [min, max, step] = [min, max, step.unwrap_or(1)].map(i64::from);
                 ensure!(step > 0 && min <= max, "a range needs `min` <= `max` and a positive `step`");
-                ensure!((max - min) / step < MAX_RANGE, "the range has over {MAX_RANGE} values; list the sizes that you want");
+                ensure!(
+                    (max - min) / step < MAX_RANGE,
+                    "the range has over {MAX_RANGE} values; list the sizes that you want"
+                );
                 Ok((min..=max).step_by(step as usize).collect())
             }
             _ => bail!("give either `values`, or `min` and `max`"),
@@ -149,7 +166,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::seeded())]
         #[test]
         fn any_range_is_expanded_or_refused(min: i32, max: i32, step: i32) {
             let text = format!(r#"{{"tile_config": {{"block_m": {{"min": {min}, "max": {max}, "step": {step}}}}}}}"#);

@@ -12,7 +12,10 @@ use super::{
 
 #[derive(clap::Args)]
 #[group(skip)]
-#[command(next_help_heading = "CK's generator flags, which write sources and build nothing", rename_all = "snake_case")]
+#[command(
+    next_help_heading = "CK's generator flags, which write sources and build nothing",
+    rename_all = "snake_case"
+)]
 pub struct Args {
     /// Where the files go
     #[arg(long, value_name = "DIR", requires = "mode")]
@@ -37,7 +40,12 @@ pub struct Args {
     num_workers: Option<usize>,
 }
 
-pub fn run(args: &Args, folder: &Path, datatype: Datatype, kernels: impl FnOnce() -> Result<Vec<Kernel>>) -> Result<()> {
+pub fn run(
+    args: &Args,
+    folder: &Path,
+    datatype: Datatype,
+    kernels: impl FnOnce() -> Result<Vec<Kernel>>,
+) -> Result<()> {
     let template = Template::new()?;
     let write_header = |kernel: &Kernel, name: &str| {
         let (file_name, text) = template.header(kernel, name)?;
@@ -45,8 +53,13 @@ pub fn run(args: &Args, folder: &Path, datatype: Datatype, kernels: impl FnOnce(
     };
     if let (Some(name), Some(tile), Some(traits)) = (&args.kernel_name, args.tile_config, args.trait_combo) {
         // It goes into a file name and a C++ string.
-        ensure!(name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'), "`{name}` is not a kernel name; use letters, digits and `_`");
-        tile.check(datatype, &[]).and(traits.check()).map_err(|rule| anyhow!("`{name}` is not a valid kernel: {rule}"))?;
+        ensure!(
+            name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
+            "`{name}` is not a kernel name; use letters, digits and `_`"
+        );
+        tile.check(datatype, &[])
+            .and(traits.check())
+            .map_err(|rule| anyhow!("`{name}` is not a valid kernel: {rule}"))?;
         return write_header(&Kernel { datatype, tile, traits }, name);
     }
     let kernels = kernels()?;
@@ -55,7 +68,11 @@ pub fn run(args: &Args, folder: &Path, datatype: Datatype, kernels: impl FnOnce(
 }
 
 pub fn write_lists(folder: &Path, kernels: &[Kernel]) -> Result<()> {
-    write_if_changed(&folder.join("pool_kernel_list.txt"), kernels.iter().map(Kernel::list_line).collect::<String>(), Mode::Plain)?;
+    write_if_changed(
+        &folder.join("pool_kernel_list.txt"),
+        kernels.iter().map(Kernel::list_line).collect::<String>(),
+        Mode::Plain,
+    )?;
     write_if_changed(&folder.join("pool_kernel_count.txt"), kernels.len().to_string(), Mode::Plain)?;
     Ok(())
 }

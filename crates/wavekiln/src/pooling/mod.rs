@@ -81,16 +81,24 @@ pub fn run(args: &Args) -> Result<()> {
         })
     };
     if let Some(folder) = &args.generator.working_path {
-        let [datatype] = datatypes[..] else { bail!("the generator takes one datatype; pass it with `--datatype`") };
+        let [datatype] = datatypes[..] else {
+            bail!("the generator takes one datatype; pass it with `--datatype`")
+        };
         return generator::run(&args.generator, folder, datatype, || enumerate(datatype, &[]));
     }
 
-    let targets = if args.list { args.arch.given()?.map(supported).transpose()? } else { Some(supported(args.arch.required()?)?) };
+    let targets = if args.list {
+        args.arch.given()?.map(supported).transpose()?
+    } else {
+        Some(supported(args.arch.required()?)?)
+    };
     let targets = targets.unwrap_or_default();
-    let spaces = datatypes.iter().map(|&datatype| enumerate(datatype, &targets)).collect::<Result<Vec<_>>>()?;
+    let spaces =
+        datatypes.iter().map(|&datatype| enumerate(datatype, &targets)).collect::<Result<Vec<_>>>()?;
     let kernels = select(spaces.concat(), &args.only)?;
     if args.list {
-        return Ok(std::io::stdout().write_all(kernels.iter().map(Kernel::list_line).collect::<String>().as_bytes())?);
+        return Ok(std::io::stdout()
+            .write_all(kernels.iter().map(Kernel::list_line).collect::<String>().as_bytes())?);
     }
     for (datatype, space) in datatypes.iter().zip(&spaces) {
         generator::write_lists(&args.out.join(datatype.to_string()), space)?;
@@ -100,7 +108,9 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn datatypes(lists: &[String]) -> Result<Vec<Datatype>> {
     let mut datatypes = Vec::new();
-    for name in lists.iter().flat_map(|list| list.split([',', ';', ' ', '"', '\''])).filter(|name| !name.is_empty()) {
+    for name in
+        lists.iter().flat_map(|list| list.split([',', ';', ' ', '"', '\''])).filter(|name| !name.is_empty())
+    {
         let datatype = name.parse()?;
         datatypes.extend(Some(datatype).filter(|datatype| !datatypes.contains(datatype)));
     }
@@ -109,21 +119,32 @@ fn datatypes(lists: &[String]) -> Result<Vec<Datatype>> {
 }
 
 fn supported(targets: Vec<Target>) -> Result<Vec<Target>> {
-    let (kept, skipped): (Vec<_>, Vec<_>) = targets.into_iter().partition(|target| SUPPORTED.contains(&target.processor()));
+    let (kept, skipped): (Vec<_>, Vec<_>) =
+        targets.into_iter().partition(|target| SUPPORTED.contains(&target.processor()));
     let skipped = skipped.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     ensure!(!kept.is_empty(), "the pooling sweep is not for {skipped}; it supports {}", SUPPORTED.join(", "));
     if !skipped.is_empty() {
-        console::print(&format!("warning: skipping {skipped}: the pooling sweep supports {}", SUPPORTED.join(", ")));
+        console::print(&format!(
+            "warning: skipping {skipped}: the pooling sweep supports {}",
+            SUPPORTED.join(", ")
+        ));
     }
     Ok(kept)
 }
 
 fn select(mut kernels: Vec<Kernel>, patterns: &[glob::Pattern]) -> Result<Vec<Kernel>> {
     let programs: Vec<_> = kernels.iter().map(Kernel::program).collect();
-    if let Some(pattern) = patterns.iter().find(|pattern| !programs.iter().any(|program| pattern.matches(program))) {
-        let nearest = programs.iter().min_by_key(|program| strsim::levenshtein(program, pattern.as_str())).context("no kernels")?;
+    if let Some(pattern) =
+        patterns.iter().find(|pattern| !programs.iter().any(|program| pattern.matches(program)))
+    {
+        let nearest = programs
+            .iter()
+            .min_by_key(|program| strsim::levenshtein(program, pattern.as_str()))
+            .context("no kernels")?;
         bail!("`--only {pattern}` matches no program\nhint: it must match a whole name, such as `{nearest}`");
     }
-    kernels.retain(|kernel| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&kernel.program())));
+    kernels.retain(|kernel| {
+        patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&kernel.program()))
+    });
     Ok(kernels)
 }

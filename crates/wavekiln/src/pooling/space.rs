@@ -6,8 +6,16 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::config::Config;
 
-pub const TILE_KEYS: [&str; 8] =
-    ["block_m", "block_n", "warp_m", "warp_n", "warp_tile_m", "warp_tile_n", "thread_tile_m", "thread_tile_n"];
+pub const TILE_KEYS: [&str; 8] = [
+    "block_m",
+    "block_n",
+    "warp_m",
+    "warp_n",
+    "warp_tile_m",
+    "warp_tile_n",
+    "thread_tile_m",
+    "thread_tile_n",
+];
 
 /// Of tiles whose sizes are all powers of two, before the other rules.
 const MAX_TILES: usize = 1_000_000;
@@ -92,7 +100,8 @@ impl Tile {
         if !self.0.into_iter().all(is_valid_size) {
             return Err(NOT_A_POWER.to_owned());
         }
-        let [block_m, block_n, warp_m, warp_n, warp_tile_m, warp_tile_n, thread_tile_m, thread_tile_n] = self.0.map(i128::from);
+        let [block_m, block_n, warp_m, warp_n, warp_tile_m, warp_tile_n, thread_tile_m, thread_tile_n] =
+            self.0.map(i128::from);
         if warp_tile_m % thread_tile_m != 0 || warp_tile_n % thread_tile_n != 0 {
             return Err("the warp tile must be a multiple of the thread tile".to_owned());
         }
@@ -100,11 +109,18 @@ impl Tile {
         for wave in [64].iter().chain(wave_sizes).map(|&size| i128::from(size)) {
             let threads = threads_m * threads_n;
             if threads % wave != 0 {
-                return Err(format!("the warp tile's {threads} threads must be a multiple of the wave size, {wave}"));
+                return Err(format!(
+                    "the warp tile's {threads} threads must be a multiple of the wave size, {wave}"
+                ));
             }
-            let (scale_m, scale_n) = if threads_m > threads_n { (threads / wave, 1) } else { (1, threads / wave) };
-            if (block_m * scale_m) % (warp_m * warp_tile_m) != 0 || (block_n * scale_n) % (warp_n * warp_tile_n) != 0 {
-                return Err(format!("the block must be a multiple of what its warps cover, with waves of {wave}"));
+            let (scale_m, scale_n) =
+                if threads_m > threads_n { (threads / wave, 1) } else { (1, threads / wave) };
+            if (block_m * scale_m) % (warp_m * warp_tile_m) != 0
+                || (block_n * scale_n) % (warp_n * warp_tile_n) != 0
+            {
+                return Err(format!(
+                    "the block must be a multiple of what its warps cover, with waves of {wave}"
+                ));
             }
             if wave * warp_m * warp_n > 1024 {
                 return Err(format!("a block may have at most 1024 threads, with waves of {wave}"));
@@ -120,12 +136,21 @@ impl Tile {
 
 impl Traits {
     pub fn check(self) -> Result<(), String> {
-        if self.output_index && self.op != Op::Max { Err("`output_index` goes only with `max`".to_owned()) } else { Ok(()) }
+        if self.output_index && self.op != Op::Max {
+            Err("`output_index` goes only with `max`".to_owned())
+        } else {
+            Ok(())
+        }
     }
 }
 
 /// The valid kernels in the recipe's order. `removed` is told what was left out, and by which rule.
-pub fn enumerate(config: &Config, datatype: Datatype, wave_sizes: &[u32], mut removed: impl FnMut(&str, &str)) -> Result<Vec<Kernel>> {
+pub fn enumerate(
+    config: &Config,
+    datatype: Datatype,
+    wave_sizes: &[u32],
+    mut removed: impl FnMut(&str, &str),
+) -> Result<Vec<Kernel>> {
     let mut first_rule = None;
     let mut keep = |verdict: Result<(), String>, what: &dyn Fn() -> String| {
         if let Err(rule) = &verdict {
@@ -137,8 +162,15 @@ pub fn enumerate(config: &Config, datatype: Datatype, wave_sizes: &[u32], mut re
     let mut tiles = vec![Tile([0; 8])];
     for (place, (key, sizes)) in TILE_KEYS.iter().zip(&config.sizes).enumerate() {
         let verdict = |size| if is_valid_size(size) { Ok(()) } else { Err(NOT_A_POWER.to_owned()) };
-        let sizes: Vec<_> = sizes.iter().copied().filter(|&size| keep(verdict(size), &|| format!("`{key}` {size}"))).collect();
-        ensure!(tiles.len() * sizes.len() <= MAX_TILES, "the config has over {MAX_TILES} tiles; give fewer sizes");
+        let sizes: Vec<_> = sizes
+            .iter()
+            .copied()
+            .filter(|&size| keep(verdict(size), &|| format!("`{key}` {size}")))
+            .collect();
+        ensure!(
+            tiles.len() * sizes.len() <= MAX_TILES,
+            "the config has over {MAX_TILES} tiles; give fewer sizes"
+        );
         let with = |mut tile: Tile, size| {
             tile.0[place] = size;
             tile
@@ -151,25 +183,37 @@ pub fn enumerate(config: &Config, datatype: Datatype, wave_sizes: &[u32], mut re
     for &op in &config.ops {
         for &output_index in &config.output_index {
             for &propagate_nan in &config.propagate_nan {
-                all_traits.extend(config.dimensions.iter().map(|&dimension| Traits { op, output_index, propagate_nan, dimension }));
+                all_traits.extend(config.dimensions.iter().map(|&dimension| Traits {
+                    op,
+                    output_index,
+                    propagate_nan,
+                    dimension,
+                }));
             }
         }
     }
     all_traits.retain(|traits| keep(traits.check(), &|| format!("trait {traits}")));
 
-    ensure!(tiles.len() * all_traits.len() <= MAX_KERNELS, "the config has over {MAX_KERNELS} {datatype} kernels; give fewer values");
+    ensure!(
+        tiles.len() * all_traits.len() <= MAX_KERNELS,
+        "the config has over {MAX_KERNELS} {datatype} kernels; give fewer values"
+    );
     ensure!(
         !tiles.is_empty() && !all_traits.is_empty(),
         "the config leaves no valid {datatype} kernel: {}\nhint: `--explain` gives the rule for each",
         first_rule.unwrap_or_default()
     );
-    Ok(tiles.iter().flat_map(|&tile| all_traits.iter().map(move |&traits| Kernel { datatype, tile, traits })).collect())
+    Ok(tiles
+        .iter()
+        .flat_map(|&tile| all_traits.iter().map(move |&traits| Kernel { datatype, tile, traits }))
+        .collect())
 }
 
 impl Kernel {
     pub fn name(&self) -> String {
         let Self { datatype, tile, traits: Traits { op, output_index, propagate_nan, dimension } } = self;
-        let (index, nan) = (if *output_index { "idx" } else { "noidx" }, if *propagate_nan { "nan" } else { "nonan" });
+        let (index, nan) =
+            (if *output_index { "idx" } else { "noidx" }, if *propagate_nan { "nan" } else { "nonan" });
         format!("pool_{datatype}_{dimension}_{op}_{index}_{nan}_{tile}")
     }
 
@@ -184,7 +228,9 @@ impl Kernel {
 
 impl fmt::Display for Tile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.chunks(2).map(|pair| format!("{}x{}", pair[0], pair[1])).collect::<Vec<_>>().join("_"))
+        f.write_str(
+            &self.0.chunks(2).map(|pair| format!("{}x{}", pair[0], pair[1])).collect::<Vec<_>>().join("_"),
+        )
     }
 }
 
@@ -212,7 +258,12 @@ impl FromStr for Traits {
         let [op, index, nan, dimension] = lower.split('_').collect::<Vec<_>>()[..] else {
             bail!("`{text}` is not a trait; write one as `max_true_false_2d`");
         };
-        Ok(Self { op: op.parse()?, output_index: index.parse()?, propagate_nan: nan.parse()?, dimension: dimension.parse()? })
+        Ok(Self {
+            op: op.parse()?,
+            output_index: index.parse()?,
+            propagate_nan: nan.parse()?,
+            dimension: dimension.parse()?,
+        })
     }
 }
 
