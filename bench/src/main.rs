@@ -1,0 +1,45 @@
+//! Measures wavekiln beside the plain recipes, with the same compiler, flags and jobs, and checks that both give the
+//! same kernels. Prints the rows of `docs/benchmarks.md`.
+//!
+//! `make bench` runs everything, and `make bench ONLY="pooling fmha-64"` some of it.
+
+mod ck;
+mod launcher;
+mod libraries;
+mod measure;
+mod pooling;
+
+use anyhow::{Result, ensure};
+use measure::Bench;
+
+type Workload = fn(&Bench) -> Result<()>;
+
+const WORKLOADS: &[(&str, Workload)] = &[
+    ("pooling", pooling::one_target),
+    ("pooling-4", pooling::four_targets),
+    ("shards-light", libraries::light_shards),
+    ("shards-heavy", libraries::heavy_shards),
+    ("instances", libraries::instances),
+    ("fmha-64", libraries::fmha_64),
+    ("fmha-128", libraries::fmha_128),
+    ("fmha-backward", libraries::fmha_backward),
+    ("launcher", launcher::run),
+];
+
+fn main() -> Result<()> {
+    let names: Vec<_> = WORKLOADS.iter().map(|(name, _)| *name).collect();
+    let mut wanted: Vec<String> = std::env::args().skip(1).collect();
+    ensure!(
+        wanted.iter().all(|name| names.contains(&name.as_str())),
+        "the workloads are: {}",
+        names.join(", ")
+    );
+    if wanted.is_empty() {
+        wanted.extend(names.iter().map(ToString::to_string));
+    }
+    println!("{}", measure::TABLE_HEADER);
+    for (_, workload) in wanted.iter().filter_map(|name| WORKLOADS.iter().find(|(known, _)| known == name)) {
+        workload(&Bench::new()?)?;
+    }
+    Ok(())
+}

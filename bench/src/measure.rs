@@ -1,0 +1,144 @@
+//! Runs and times commands in a fresh folder with an empty cache.
+
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::mpsc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+
+pub const TABLE_HEADER: &str = "| workload | baseline CPU | CPU | ratio | baseline wall | wall | ratio | largest process, baseline and ours |\n\
+    |---|---|---|---|---|---|---|---|";
+
+#[derive(Clone, Copy, Default)]
+pub struct Measure {
+    pub wall: f64,
+    /// Of the command and all of its descendants.
+    pub cpu: f64,
+    /// Megabytes of the largest single process.
+    pub largest: u64,
+    /// Megabytes of the command's own process.
+    pub own: u64,
+}
+
+impl Measure {
+    /// What a whole workload would take, from a sample of it.
+    pub fn scaled(self, factor: f64) -> Self {
+        Self { wall: self.wall * factor, cpu: self.cpu * factor, ..self }
+    }
+
+    pub fn median(mut runs: Vec<Self>) -> Self {
+        runs.sort_by(|a, b| a.cpu.total_cmp(&b.cpu));
+        runs.get(runs.len() / 2).copied().unwrap_or_default()
+    }
+}
+
+pub fn print_row(workload: &str, baseline: Measure, ours: Measure) {
+    let time = |seconds: f64| match seconds {
+        ..1.0 => format!("{:.1} ms", seconds * 1e3),
+        ..100.0 => format!("{seconds:.1} s"),
+        _ => format!("{seconds:.0} s"),
+    };
+    let pair =
+        |before: f64, after: f64| format!("{} | {} | {:.2}x", time(before), time(after), before / after);
+    let (cpu, wall) = (pair(baseline.cpu, ours.cpu), pair(baseline.wall, ours.wall));
+    println!("| {workload} | {cpu} | {wall} | {} MB, {} MB |", baseline.largest, ours.largest);
+}
+
+pub struct Bench {
+    folder: tempfile::TempDir,
+    pub jobs: String,
+}
+
+impl Bench {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            folder: tempfile::tempdir()?,
+            jobs: format!("-j{}", std::thread::available_parallelism()?),
+        })
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, text: impl AsRef<[u8]>) -> Result<()> {
+        let path = self.path(name);
+        fs_err::create_dir_all(path.parent().context("no folder")?)?;
+        Ok(fs_err::write(path, text)?)
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .current_dir(self.folder.path())
+            .env("WAVEKILN_CACHE", self.path("cache"))
+            .env("CCACHE_DIR", self.path("ccache"));
+        command.env_remove("MAKEFLAGS").env_remove("CARGO_MAKEFLAGS");
+        command
+    }
+
+    /// The binary that was built beside this one.
+    pub fn wavekiln(&self) -> Result<Command> {
+        Ok(self.command(std::env::current_exe()?.with_file_name("wavekiln")))
+    }
+
+    /// Returns what an untimed command prints.
+    pub fn run(&self, command: &mut Command) -> Result<String> {
+        let output =
+            command.stderr(Stdio::inherit()).output().with_context(|| format!("cannot run {command:?}"))?;
+        let text = String::from_utf8_lossy(&output.stdout).into_owned();
+        ensure!(output.status.success(), "{command:?} failed:\n{text}");
+        Ok(text)
+    }
+
+    pub fn time(&self, command: &mut Command) -> Result<Measure> {
+        let start = Instant::now();
+        let pid = command
+            .stdout(std::io::stderr())
+            .spawn()
+            .with_context(|| format!("cannot run {command:?}"))?
+            .id() as i32;
+        let (running, ended) = mpsc::channel::<()>();
+        let watcher = std::thread::spawn(move || {
+            let mut peak = 0;
+            while ended.recv_timeout(Duration::from_millis(50)) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+                let kilobytes = status
+                    .lines()
+                    .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
+                peak = kilobytes.unwrap_or(peak);
+            }
+            peak
+        });
+        let mut status = 0;
+        // SAFETY: `rusage` is plain numbers, and both pointers are valid for the call.
+        let (waited, usage) = unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            (libc::wait4(pid, &mut status, 0, &mut usage), usage)
+        };
+        let wall = start.elapsed().as_secs_f64();
+        drop(running);
+        ensure!(waited == pid && status == 0, "{command:?} failed");
+        let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+        let own = watcher.join().unwrap_or(0u64) / 1024;
+        Ok(Measure {
+            wall,
+            cpu: seconds(usage.ru_utime) + seconds(usage.ru_stime),
+            largest: usage.ru_maxrss as u64 / 1024,
+            own,
+        })
+    }
+
+    /// Prints whether two builds hold the same kernels. A difference is a result, and does not end the run.
+    pub fn compare(&self, workload: &str, baseline: &str, ours: &str) -> Result<()> {
+        let output = self.wavekiln()?.args(["diff", baseline, ours]).stderr(Stdio::inherit()).output()?;
+        let text = String::from_utf8_lossy(&output.stdout);
+        eprint!("{text}");
+        println!("<!-- {workload}: {} -->", text.lines().last().unwrap_or("the comparison failed"));
+        Ok(())
+    }
+}

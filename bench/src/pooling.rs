@@ -1,0 +1,129 @@
+//! The default pooling sweep. The baseline is CMake and Ninja on a seeded sample, scaled to all 480 programs.
+
+use anyhow::Result;
+
+use crate::{
+    ck,
+    measure::{Bench, Measure, print_row},
+};
+
+const DATATYPES: [&str; 3] = ["fp8", "fp16", "fp32"];
+
+const PROJECT: &str = r#"cmake_minimum_required(VERSION 3.21)
+project(baseline CXX)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+include_directories(harness)
+add_link_options(--hip-link -fuse-ld=lld --rocm-path=$ENV{ROCM_PATH})
+function(program name kernel)
+  add_executable(${name} harness/pooling_benchmark_single.cpp)
+  target_compile_options(${name} PRIVATE ${FLAGS} "SHELL:-include ${CMAKE_SOURCE_DIR}/headers/pooling_single_${kernel}.hpp")
+endfunction()
+"#;
+
+struct Sweep<'a> {
+    bench: &'a Bench,
+    targets: &'a [&'a str],
+    /// Each program's name and its kernel's, shuffled.
+    programs: Vec<(String, String)>,
+}
+
+pub fn one_target(bench: &Bench) -> Result<()> {
+    let sweep = Sweep::new(bench, &["gfx942"])?;
+    sweep.cold("pooling, gfx942", 24)?;
+
+    let idle = Measure::median((0..11).map(|_| sweep.ours("ours")).collect::<Result<_>>()?);
+    println!("<!-- pooling with nothing to do: {:.0} ms -->", idle.wall * 1e3);
+    const SAMPLE: usize = 6;
+    sweep.configure("ccached", SAMPLE, "ccache")?;
+    bench.run(bench.command("ninja").args(["-C", "ccached", &bench.jobs]))?;
+    bench.run(bench.command("ninja").args(["-C", "ccached", "clean"]))?;
+    let baseline = sweep.baseline("ccached", SAMPLE)?;
+    eprint!("{}", bench.run(bench.command("ccache").arg("--show-stats"))?);
+    print_row("pooling, from a warm cache or ccache", baseline, sweep.ours("empty")?);
+    Ok(())
+}
+
+pub fn four_targets(bench: &Bench) -> Result<()> {
+    Sweep::new(bench, &["gfx90a", "gfx942", "gfx950", "gfx1201"])?.cold("pooling, four targets", 8)
+}
+
+impl<'a> Sweep<'a> {
+    fn new(bench: &'a Bench, targets: &'a [&'a str]) -> Result<Self> {
+        let mut programs = Vec::new();
+        bench.run(bench.wavekiln()?.args(["pooling", "--export", "harness"]))?;
+        for datatype in DATATYPES {
+            bench.run(bench.wavekiln()?.args([
+                "pooling",
+                "--datatype",
+                datatype,
+                "--gen_individual",
+                "--working_path",
+                "headers",
+            ]))?;
+            for line in fs_err::read_to_string(bench.path("headers/pool_kernel_list.txt"))?.lines() {
+                if let [kernel, tile, traits] = line.split('|').collect::<Vec<_>>()[..] {
+                    programs
+                        .push((format!("benchmark_pooling_{datatype}_{traits}_{tile}"), kernel.to_owned()));
+                }
+            }
+        }
+        fastrand::Rng::with_seed(1).shuffle(&mut programs);
+        Ok(Self { bench, targets, programs })
+    }
+
+    fn cold(&self, workload: &str, sample: usize) -> Result<()> {
+        self.configure("plain", sample, "")?;
+        let (ours, baseline) = (self.ours("ours")?, self.baseline("plain", sample)?);
+        print_row(workload, baseline, ours);
+        println!("<!-- {workload}: wavekiln itself peaked at {} MB -->", ours.own);
+        for (program, _) in &self.programs[..sample] {
+            self.bench.write(
+                &format!("sample/{program}"),
+                fs_err::read(self.bench.path("ours/bin").join(program))?,
+            )?;
+        }
+        self.bench.compare(workload, "plain/bin", "sample")
+    }
+
+    fn ours(&self, out: &str) -> Result<Measure> {
+        let arch = self.targets.join(",");
+        self.bench.time(self.bench.wavekiln()?.args([
+            "pooling",
+            "--arch",
+            &arch,
+            "--out",
+            out,
+            &self.bench.jobs,
+        ]))
+    }
+
+    fn configure(&self, folder: &str, sample: usize, launcher: &str) -> Result<()> {
+        let programs: String = self.programs[..sample]
+            .iter()
+            .map(|(name, kernel)| format!("program({name} {kernel})\n"))
+            .collect();
+        self.bench.write("CMakeLists.txt", format!("{PROJECT}{programs}"))?;
+        let defines = if self.targets.contains(&"gfx1201") {
+            "-DCK_TILE_USE_WMMA=1 -DCK_TILE_USE_OCP_FP8"
+        } else {
+            "-DCK_TILE_USE_WMMA=0"
+        };
+        let command = [ck::compiler(self.targets)?, ck::flags(defines)?].concat();
+        let mut cmake = self.bench.command("cmake");
+        cmake.args(["-G", "Ninja", "-B", folder]).arg(format!("-DCMAKE_CXX_COMPILER={}", command[0]));
+        cmake.arg(format!("-DCMAKE_CXX_COMPILER_LAUNCHER={launcher}"));
+        self.bench
+            .run(
+                cmake.arg(format!(
+                    "-DFLAGS=SHELL:{}",
+                    shlex::try_join(command[1..].iter().map(String::as_str))?
+                )),
+            )
+            .map(drop)
+    }
+
+    fn baseline(&self, folder: &str, sample: usize) -> Result<Measure> {
+        let measure = self.bench.time(self.bench.command("ninja").args(["-C", folder, &self.bench.jobs]))?;
+        Ok(measure.scaled(self.programs.len() as f64 / sample as f64))
+    }
+}
