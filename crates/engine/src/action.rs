@@ -51,7 +51,7 @@ impl Cost {
 #[derive(Debug, Default)]
 pub struct Discovered {
     pub read: Vec<String>,
-    /// Places where it looked for a file, with or without success.
+    /// Places where it looked for a file. Only whether one is there counts.
     pub probed: Vec<String>,
     /// Folders whose list of names it used.
     pub listed: Vec<String>,

@@ -14,6 +14,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Seen {
     File(Digest),
+    /// A file that was looked for and not read.
+    SomeFile,
     Absent,
     /// A folder or a device, of which only the presence mattered.
     Present,
@@ -30,9 +32,10 @@ pub(crate) struct Observer<'a> {
 }
 
 impl Observer<'_> {
-    pub fn look(self, path: &Path) -> Result<Seen> {
+    pub fn look(self, path: &Path, content_matters: bool) -> Result<Seen> {
         Ok(match metadata(path)? {
             None => Seen::Absent,
+            Some(metadata) if metadata.is_file() && !content_matters => Seen::SomeFile,
             Some(metadata) if metadata.is_file() => Seen::File(self.stamps.digest(path, &metadata)?),
             Some(_) => Seen::Present,
         })
@@ -43,7 +46,7 @@ impl Observer<'_> {
         observations.iter().filter_map(move |(rooted, &before)| {
             let now = self.roots.real(rooted).and_then(|path| match before {
                 Seen::Listing(_) => list(&path).ok(),
-                _ => self.look(&path).ok(),
+                _ => self.look(&path, matches!(before, Seen::File(_))).ok(),
             });
             (now != Some(before)).then_some((rooted.as_str(), before, now))
         })
@@ -63,7 +66,7 @@ impl Observer<'_> {
             let Some(path) = self.roots.real(rooted).filter(|_| !observations.contains_key(rooted)) else {
                 continue;
             };
-            let seen = self.look(&path)?;
+            let seen = self.look(&path, was_read)?;
             let disturbed = match metadata(&path)? {
                 Some(now) => now.is_file() && changed_since(&now, start),
                 None => was_read || seen != Seen::Absent,

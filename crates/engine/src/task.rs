@@ -59,7 +59,7 @@ impl<'e> Task<'e> {
     /// The digest of a file in rooted form, on which the task's result now depends.
     pub fn digest(&self, rooted: &str) -> Result<Digest> {
         let path = self.engine.roots().real(rooted).ok_or_else(|| Error::MissingInput(rooted.into()))?;
-        let Seen::File(digest) = self.engine.observer().look(&path)? else {
+        let Seen::File(digest) = self.engine.observer().look(&path, true)? else {
             return Err(Error::MissingInput(path));
         };
         self.note_all([(rooted.to_owned(), Seen::File(digest))]);
@@ -128,8 +128,12 @@ impl<'e> Task<'e> {
     fn note_all(&self, observations: impl IntoIterator<Item = (String, Seen)>) {
         let mut trail = lock(&self.trail);
         for (path, seen) in observations {
-            let before = trail.direct.insert(path, seen);
-            trail.uncacheable |= before.is_some_and(|before| before != seen);
+            let known = trail.direct.entry(path).or_insert(seen);
+            match (*known, seen) {
+                (Seen::SomeFile, Seen::File(_)) => *known = seen,
+                (Seen::File(_), Seen::SomeFile) => {}
+                (before, now) => trail.uncacheable |= before != now,
+            }
         }
     }
 }

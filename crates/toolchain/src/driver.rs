@@ -127,11 +127,9 @@ impl Said {
             probed.extend(args.windows(2).filter(|pair| is_looked_up(&pair[0])).map(|pair| pair[1].clone()));
         }
         let absolute = |path: String| Some(std::path::absolute(path).ok()?.display().to_string());
-        Discovered {
-            probed: probed.into_iter().filter_map(absolute).collect(),
-            listed,
-            ..Discovered::default()
-        }
+        let (read, probed) =
+            probed.into_iter().filter_map(absolute).partition(|path| Path::new(path).is_file());
+        Discovered { read, probed, listed, ..Discovered::default() }
     }
 }
 

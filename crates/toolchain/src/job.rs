@@ -57,17 +57,18 @@ impl Job {
         roots: &Roots,
     ) -> Result<Vec<Self>> {
         let (mut handed_on, mut spellings): (Vec<String>, _) = (Vec::new(), Vec::new());
-        for index in 0..lines.len().saturating_sub(1) {
-            for path in outputs(&lines[index]) {
-                let name = stable_name(&path, &handed_on);
-                lines
-                    .iter_mut()
-                    .flatten()
-                    .filter(|arg| arg.contains(&path))
-                    .for_each(|arg| *arg = arg.replace(&path, &name));
-                spellings.push((name.clone(), path));
-                handed_on.push(name);
-            }
+        for path in lines.iter().rev().skip(1).rev().flat_map(|line| outputs(line)) {
+            handed_on.push(stable_name(&path, &handed_on));
+            spellings.extend(handed_on.last().map(|name| (name.clone(), path)));
+        }
+        // One path can be the start of another.
+        spellings.sort_by_key(|(_, path): &(String, String)| std::cmp::Reverse(path.len()));
+        for (name, path) in &spellings {
+            lines
+                .iter_mut()
+                .flatten()
+                .filter(|arg| arg.contains(path))
+                .for_each(|arg| *arg = arg.replace(path, name));
         }
         let job = |line: Vec<String>| {
             let libraries = line.first().and_then(|program| libraries.get(program)).into_iter().flatten();

@@ -22,7 +22,7 @@ use crate::{
 const NOT_A_COMPILE: [&str; 9] =
     ["-###", "--verbose", "--help", "--version", "-MJ", "-print-", "-gen-cdb", "-cuid", "-fuse-cuid"];
 
-/// Job arguments, by how they start, that write files or read inputs of which the cache would know nothing.
+/// Arguments of the compiler and the assembler, by how they start, that write files or read inputs of which the cache would know nothing.
 const SIDE_EFFECTS: [&str; 21] = [
     "-fgpu-rdc",
     "-split-dwarf-",
@@ -157,9 +157,10 @@ fn source_and_destination(jobs: &[Job]) -> Option<(String, String)> {
     let last = jobs.last()?;
     let writes_object =
         last.has("-emit-obj") || last.has("-cc1as") || last.program_name().contains("offload-bundler");
-    let is_pure = jobs
-        .iter()
-        .all(|job| job.find(&SIDE_EFFECTS).is_none() && job.value("-dependency-file") != Some("-"));
+    let is_pure = jobs.iter().all(|job| {
+        (!job.args.get(1).is_some_and(|mode| mode.starts_with("-cc1")) || job.find(&SIDE_EFFECTS).is_none())
+            && job.value("-dependency-file") != Some("-")
+    });
     let is_c_family =
         jobs.first()?.value("-x").is_some_and(|language| ["hip", "c++", "c"].contains(&language));
     match (&sources[..], &last.outputs()[..]) {

@@ -166,7 +166,7 @@ fn split_by_bits<T>(mut items: Vec<(Vec<u8>, T)>, fits: &impl Fn(&[(Vec<u8>, T)]
 fn shard(member: &Member) -> Option<&str> {
     let parts = member.parts.as_ref().filter(|parts| parts.family.is_some())?;
     match &parts.own.shape.instantiations[..] {
-        [arguments] => Some(arguments),
+        [signature] => Some(signature.split_once('<')?.1.split_once('(')?.0),
         _ => None,
     }
 }

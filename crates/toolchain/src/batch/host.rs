@@ -12,7 +12,10 @@ use super::{
 use crate::{
     Error, Result,
     headers::{DEPFILE, parse_depfile},
-    ir::{self, MODULE, Request},
+    ir::{
+        self, MODULE, Request,
+        host::{Reply, Split},
+    },
     pass::{Input, OUTPUT, Pass},
     passes::Passes,
     source::identifiers,
@@ -24,66 +27,64 @@ pub(super) struct Object {
     pub kernels: Vec<String>,
 }
 
-const KERNELS: &str = "kernels";
+pub(super) enum Outcome {
+    /// With the warnings, if the compiler ran.
+    Objects(Vec<Share<Object>>, String),
+    Intruders(Vec<(usize, String)>),
+}
 
-/// Returns each unit's object, and the warnings if the compiler ran.
-pub(super) fn compile(
-    task: &Task,
-    passes: &Passes,
-    input: &Input,
-    members: &[&Member],
-) -> Result<(Vec<Share<Object>>, String)> {
+const REPLY: &str = "reply";
+
+pub(super) fn compile(task: &Task, passes: &Passes, input: &Input, members: &[&Member]) -> Result<Outcome> {
     let job =
         passes.host.as_ref().ok_or_else(|| Error::Unsupported("a batch needs a host pass".to_owned()))?;
     let pass = Pass { input, job: &step::front_end(job), target: None };
+    // Each module's object takes the module's place under its name.
     let outputs = pass.run_then(task, &crate::own_code(task)?, |task, front_end| {
         let request = Request::SplitHost(describe(task, members, front_end.file(DEPFILE)?)?);
-        let (splits, modules): (Vec<Share<ir::host::Split>>, _) = step::split(
-            task,
-            &format!("the host code of {}", input.subject),
-            (MODULE, front_end.file(OUTPUT)?),
-            &request,
-        )?;
+        let subject = format!("the host code of {}", input.subject);
+        let (mut reply, modules) = step::split(task, &subject, (MODULE, front_end.file(OUTPUT)?), &request)?;
         let mut outputs = Outputs { log: front_end.log, ..Outputs::default() };
         drop(front_end.files);
-
-        let objects =
-            task.map(&Vec::from_iter(members.iter().zip(splits)), |(member, split)| -> Result<Share<_>> {
-                let split = match split {
-                    Ok(split) => split,
-                    Err(reason) => return Ok(Err(reason.clone())),
-                };
+        if let Reply::Split(splits) = &mut reply {
+            let accepted = members
+                .iter()
+                .zip(&*splits)
+                .filter_map(|(member, split)| Some((member, split.as_ref().ok()?)));
+            let objects = task.map(&Vec::from_iter(accepted), |(member, split)| -> Result<_> {
                 let module = modules.file(&split.module)?;
-                let action = step::from_ir(
+                let estimate = step::estimate(module, 0.3);
+                Ok(task.run(&step::from_ir(
                     job,
                     "host back end",
                     member.unit.name.clone(),
                     module,
-                    step::estimate(module, 0.3),
-                );
-                super::unless_it_fails(
-                    task.run(&action).map(|object| (object, split.kernels.clone())).map_err(Error::from),
-                )
+                    estimate,
+                ))?)
             });
-        let mut kernels = Vec::new();
-        for (index, object) in objects.into_iter().enumerate() {
-            let object = object?;
-            if let Ok((object, _)) = &object {
-                outputs.files.insert(index.to_string(), object.file(OUTPUT)?.clone());
-                outputs.log += &object.log;
+            for (split, object) in splits.iter_mut().filter(|split| split.is_ok()).zip(objects) {
+                match (&split, super::unless_it_fails(object)?) {
+                    (Ok(split), Ok(object)) => {
+                        outputs.files.insert(split.module.clone(), object.file(OUTPUT)?.clone());
+                        outputs.log += &object.log;
+                    }
+                    (_, object) => *split = Err(object.err().unwrap_or_default()),
+                }
             }
-            kernels.push(object.map(|(_, kernels)| kernels));
         }
-        outputs.files.insert(KERNELS.to_owned(), Blob::new(serde_json::to_vec(&kernels)?));
+        outputs.files.insert(REPLY.to_owned(), Blob::new(serde_json::to_vec(&reply)?));
         Ok(outputs)
     })?;
-    let kernels: Vec<Share<Vec<String>>> = serde_json::from_slice(&outputs.file(KERNELS)?.bytes()?)?;
-    let object = |(index, kernels): (usize, Share<_>)| match kernels {
-        Ok(kernels) => Ok(Ok(Object { blob: outputs.file(&index.to_string())?.clone(), kernels })),
+    let splits = match serde_json::from_slice(&outputs.file(REPLY)?.bytes()?)? {
+        Reply::Split(splits) => splits,
+        Reply::Intruders(intruders) => return Ok(Outcome::Intruders(intruders)),
+    };
+    let object = |split: Share<Split>| match split {
+        Ok(Split { module, kernels }) => Ok(Ok(Object { blob: outputs.file(&module)?.clone(), kernels })),
         Err(reason) => Ok(Err(reason)),
     };
-    let objects = kernels.into_iter().enumerate().map(object).collect::<Result<_>>()?;
-    Ok((objects, if outputs.cached { String::new() } else { outputs.log }))
+    let objects = splits.into_iter().map(object).collect::<Result<_>>()?;
+    Ok(Outcome::Objects(objects, if outputs.cached { String::new() } else { outputs.log }))
 }
 
 fn describe(task: &Task, members: &[&Member], depfile: &Blob) -> Result<Vec<ir::host::Unit>> {

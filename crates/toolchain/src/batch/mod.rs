@@ -15,12 +15,14 @@ mod host;
 mod member;
 mod step;
 mod text;
+mod together;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use engine::{Blob, Cost, Goal, Outputs, Task};
 pub use group::Batching;
 use member::Member;
+use together::Together;
 
 use crate::{
     Error, Result, Unit,
@@ -93,7 +95,7 @@ impl Batch {
             let key = passes.key(task, "batch", &input(members))?.with("exact", self.exact);
             let key = key.with_all("the unit", members.iter().map(|member| &member.unit.name));
             let outputs = task.memo(None, &key, |task| {
-                let compiled = fresh.insert(self.compile_together(task, passes, members));
+                let compiled = fresh.insert(Together { batch: self, task, passes }.compile(members));
                 let objects = compiled
                     .objects
                     .iter()
@@ -118,143 +120,6 @@ impl Batch {
             (Err(Error::WithBatch), Some(fresh)) => fresh,
             (Err(error), _) => Compiled::failed(error, members.len()),
         }
-    }
-
-    fn compile_together(&self, task: &Task, passes: &Passes, members: &[&Member]) -> Compiled {
-        if members.len() < 2 {
-            return self.compile_alone(task, members);
-        }
-        let mut compiled = Compiled::empty();
-        match self.share(task, passes, members, &mut compiled) {
-            Ok(shares) => {
-                let refused = members
-                    .iter()
-                    .zip(&shares)
-                    .filter_map(|(member, share)| Some((*member, share.as_ref().err()?)));
-                compiled
-                    .notes
-                    .extend(refused.clone().map(|(member, reason)| alone_note(&member.unit, reason)));
-                let mut alone = self.compile_alone(task, &Vec::from_iter(refused.map(|(member, _)| member)));
-                let mut objects = std::mem::take(&mut alone.objects).into_iter();
-                compiled.objects = shares
-                    .into_iter()
-                    .filter_map(|share| share.ok().map(Ok).or_else(|| objects.next()))
-                    .collect();
-                compiled.absorb(alone);
-                compiled
-            }
-            Err(error) if error.is_command_failure() => self.recover(task, passes, members, &error),
-            Err(error) => Compiled::failed(error, members.len()),
-        }
-    }
-
-    fn share(
-        &self,
-        task: &Task,
-        passes: &Passes,
-        members: &[&Member],
-        compiled: &mut Compiled,
-    ) -> Result<Vec<Share<Blob>>> {
-        let input = input(members);
-        let (hosts, modules) = task.join(
-            || host::compile(task, passes, &input, members),
-            || task.map(&passes.devices, |device| device::front_end(task, device, &input)),
-        );
-        let (hosts, host_log) = hosts?;
-        let modules = modules.into_iter().collect::<Result<Vec<_>>>()?;
-        compiled.warnings.extend(
-            modules.iter().filter(|module| !module.cached).map(|module| module.log.clone()).chain([host_log]),
-        );
-
-        let accepted = members
-            .iter()
-            .zip(&hosts)
-            .filter_map(|(member, host)| Some((&*member.unit.name, &*host.as_ref().ok()?.kernels)));
-        let accepted: Vec<_> = accepted.collect();
-        let back_ends = task.map(&Vec::from_iter(passes.devices.iter().zip(&modules)), |(device, module)| {
-            device::BackEnd { task, device, subject: &input.subject, exact: self.exact }
-                .compile(module, &accepted)
-        });
-        let mut code_objects = Vec::new();
-        for back_end in back_ends {
-            let back_end = back_end?;
-            compiled.warnings.push(back_end.warnings);
-            compiled.notes.extend(back_end.notes);
-            code_objects.push(back_end.code_objects.into_iter());
-        }
-        let assemble = |host: Share<host::Object>| {
-            let parts = host.and_then(|host| {
-                let own: Vec<_> = code_objects.iter_mut().filter_map(Iterator::next).collect();
-                Ok((host.blob, own.into_iter().collect::<Share<Vec<_>>>()?))
-            });
-            match parts {
-                Ok((host, code_objects)) => {
-                    Ok(Ok(task.spill(&passes.assemble(Some(&host), &code_objects)?)?))
-                }
-                Err(reason) => Ok(Err(reason)),
-            }
-        };
-        hosts.into_iter().map(assemble).collect()
-    }
-
-    /// Finds the units at fault, which fail alone with the compiler's own message, and builds the others.
-    fn recover(&self, task: &Task, passes: &Passes, members: &[&Member], error: &Error) -> Compiled {
-        let log = match error {
-            Error::Engine(engine::Error::Failed { log, .. }) => errors_only(log),
-            _ => String::new(),
-        };
-        let mut is_suspect: Vec<_> = members.iter().map(|member| member.is_named_in(&log, task)).collect();
-        let has_suspects = is_suspect.contains(&true);
-        if !has_suspects {
-            // Most likely a header is broken, and then halving would only find that every unit fails.
-            if let (false, Err(error)) = (log.is_empty(), self.compile_unit_headers(task, passes, members[0]))
-            {
-                let first = self.compile_alone(task, &members[..1]).objects.pop().and_then(Result::err);
-                return Compiled::failed(first.unwrap_or(error), members.len());
-            }
-            is_suspect[..members.len() / 2].fill(true);
-        }
-        let part = |suspect| {
-            Vec::from_iter(
-                members.iter().zip(&is_suspect).filter(|(_, is)| **is == suspect).map(|(member, _)| *member),
-            )
-        };
-        let (mut first, mut second) = task.join(
-            || {
-                if has_suspects {
-                    self.compile_alone(task, &part(true))
-                } else {
-                    self.compile_together(task, passes, &part(true))
-                }
-            },
-            || self.compile_together(task, passes, &part(false)),
-        );
-        let mut compiled = Compiled::empty();
-        compiled.notes = match has_suspects {
-            true => part(true)
-                .iter()
-                .map(|member| alone_note(&member.unit, "its batch did not compile with it"))
-                .collect(),
-            false => {
-                vec![(subject(members), "the batch failed or ran out of memory, and was halved".to_owned())]
-            }
-        };
-        let [mut from_first, mut from_second] =
-            [&mut first, &mut second].map(|part| std::mem::take(&mut part.objects).into_iter());
-        compiled.objects = is_suspect
-            .iter()
-            .filter_map(|&is| if is { from_first.next() } else { from_second.next() })
-            .collect();
-        compiled.absorb(first);
-        compiled.absorb(second);
-        compiled
-    }
-
-    /// Compiles only the headers that every unit of the batch has.
-    fn compile_unit_headers(&self, task: &Task, passes: &Passes, member: &Member) -> Result<()> {
-        let input =
-            source_input(format!("the headers of {}", member.unit.name), text::headers(member), &[member]);
-        passes.compile(task, &input).map(drop)
     }
 
     fn compile_alone(&self, task: &Task, members: &[&Member]) -> Compiled {
@@ -321,14 +186,4 @@ fn source_input(subject: String, text: String, members: &[&Member]) -> Input {
     let headers = members[0].unit.flags.generated_headers.clone();
     let files = headers.into_iter().chain([(NAME.to_owned(), Blob::new(text))]).collect();
     Input { subject, path: NAME.to_owned(), files, cuid: "batch".to_owned(), estimate: estimate(members) }
-}
-
-/// The errors of a compiler's log with their notes, without the warnings between them.
-fn errors_only(log: &str) -> String {
-    let mut in_error = false;
-    let is_kept = |line: &&str| {
-        in_error = line.contains("error: ") || (in_error && !line.contains("warning: "));
-        in_error
-    };
-    log.split_inclusive('\n').filter(is_kept).collect()
 }

@@ -24,15 +24,16 @@ pub(super) fn batch(members: &[&Member]) -> String {
     if parts.iter().any(|parts| parts.own.shape.renamed.contains("main")) {
         text += "#pragma clang diagnostic ignored \"-Wmissing-prototypes\"\n#pragma clang diagnostic ignored \"-Wunreachable-code-return\"\n";
     }
+    let instantiated = parts.iter().flat_map(|parts| &parts.own.shape.instantiations).collect();
     let mut written = BTreeSet::new();
     for family in
         parts.iter().filter_map(|parts| parts.family.as_deref()).filter(|family| written.insert(&family.path))
     {
-        segment(&mut text, family, None);
+        segment(&mut text, family, None, &instantiated);
     }
     for (number, parts) in parts.iter().enumerate() {
         marker(&mut text, number);
-        segment(&mut text, &parts.own, parts.family.as_deref());
+        segment(&mut text, &parts.own, parts.family.as_deref(), &instantiated);
     }
     marker(&mut text, parts.len());
     text
@@ -44,7 +45,7 @@ fn marker(text: &mut String, number: usize) {
     *text += "#pragma clang diagnostic pop\n";
 }
 
-fn segment(text: &mut String, segment: &Segment, family: Option<&Segment>) {
+fn segment(text: &mut String, segment: &Segment, family: Option<&Segment>, instantiated: &BTreeSet<&String>) {
     let inherited =
         family.iter().flat_map(|family| family.shape.renamed.iter().map(|name| (name, &family.suffix)));
     let names: BTreeSet<&String> =
@@ -71,7 +72,8 @@ fn segment(text: &mut String, segment: &Segment, family: Option<&Segment>) {
         let _ = match edit {
             Edit::Declare => write!(text, "{word}{suffix}"),
             Edit::ReturnZero => write!(text, "return 0;"),
-            Edit::Remove | Edit::Resynchronise => write!(text, "\n#line {line}\n"),
+            Edit::Extern(signature) if !instantiated.contains(signature) => write!(text, "{word}"),
+            Edit::Remove | Edit::Resynchronise | Edit::Extern(_) => write!(text, "\n#line {line}\n"),
             Edit::Activate(name) => {
                 write!(text, "\n#undef {name}\n#define {name} {name}{suffix}\n#line {line}\n")
             }

@@ -36,6 +36,13 @@ pub(crate) struct Split {
 /// Why a unit has to be compiled alone.
 type Refusal = String;
 
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Reply {
+    Split(Vec<Result<Split, Refusal>>),
+    /// These units may have changed what the others mean, so the batch must be compiled again without them.
+    Intruders(Vec<(usize, Refusal)>),
+}
+
 /// An element of `llvm.global_ctors` or `llvm.global_dtors`.
 struct Initialiser<'t> {
     list: Id,
@@ -55,14 +62,22 @@ struct Batch<'m, 't> {
     registrations: Vec<(&'t str, Id, &'t str)>,
     /// What `llvm.used` and `llvm.compiler.used` keep.
     kept: Vec<Id>,
+    kept_by_all: Vec<Id>,
 }
 
-pub(super) fn split(module: &Module, units: &[Unit]) -> Result<Vec<Result<Split, Refusal>>> {
-    let refuse_all = |refusal: Refusal| Ok(units.iter().map(|_| Err(refusal.clone())).collect());
+pub(super) fn split(module: &Module, units: &[Unit]) -> Result<Reply> {
+    let refuse_all =
+        |refusal: Refusal| Ok(Reply::Split(units.iter().map(|_| Err(refusal.clone())).collect()));
     let batch = match Batch::new(module, units.len()) {
         Ok(batch) => batch,
         Err(refusal) => return refuse_all(refusal),
     };
+    let intruders = Vec::from_iter(
+        units.iter().enumerate().filter_map(|(index, unit)| Some((index, batch.overload(index, unit)?))),
+    );
+    if !intruders.is_empty() {
+        return Ok(Reply::Intruders(intruders));
+    }
     let mut unclaimed: Vec<Id> =
         batch.initialisers.iter().filter_map(|initialiser| initialiser.only_with).collect();
     let mut splits = Vec::new();
@@ -80,7 +95,7 @@ pub(super) fn split(module: &Module, units: &[Unit]) -> Result<Vec<Result<Split,
         Some(&id) => {
             refuse_all(format!("some source of the batch initialises `{}`", module.entity(id).symbol()))
         }
-        None => Ok(splits),
+        None => Ok(Reply::Split(splits)),
     }
 }
 
@@ -95,13 +110,16 @@ impl<'m, 't> Batch<'m, 't> {
         let is_from_headers = |id: Id| {
             id < if module.entity(id).kind == Kind::Variable { first_marker } else { first_function_marker }
         };
-        if let Some(&id) = kept.iter().find(|&&id| !is_from_headers(id)) {
+        let initialisers = initialisers(module, first_marker);
+        let is_initialised = |id| initialisers.iter().any(|initialiser| initialiser.only_with == Some(id));
+        if let Some(&id) = kept.iter().find(|&&id| !is_from_headers(id) && !is_initialised(id)) {
             return Err(format!("the batch has `{}`, which is marked as used", module.entity(id).symbol()));
         }
         Ok(Self {
             module,
             owners: owners(module, count)?,
-            initialisers: initialisers(module, first_marker),
+            kept_by_all: kept.iter().copied().filter(|&id| is_from_headers(id)).collect(),
+            initialisers,
             register_globals,
             registrations: register_globals.map_or(Ok(Vec::new()), |id| registrations(module, id))?,
             kept,
@@ -110,6 +128,16 @@ impl<'m, 't> Batch<'m, 't> {
 
     fn owned_by(&self, owner: Option<usize>) -> impl Iterator<Item = Id> {
         self.module.ids().filter(move |id| self.owners.get(id) == Some(&owner))
+    }
+
+    /// A call from another unit to an exported function shows in the IR. One to any other function does not.
+    fn overload(&self, index: usize, unit: &Unit) -> Option<Refusal> {
+        let symbols = Vec::from_iter(self.owned_by(Some(index)).map(|id| self.module.entity(id).symbol()));
+        let is_exported = |name: &str| {
+            symbols.iter().any(|symbol| *symbol == name || symbol.contains(&format!("{}{name}", name.len())))
+        };
+        let name = unit.must_export.iter().find(|name| !is_exported(name))?;
+        Some(format!("its function `{name}` may be an overload of one in a header"))
     }
 
     /// What belongs in the unit's module, and the functions of other units that it calls.
@@ -131,16 +159,7 @@ impl<'m, 't> Batch<'m, 't> {
         {
             return Err(refusal);
         }
-        let exports = |name: &String| {
-            let mangled = format!("{}{name}", name.len());
-            self.owned_by(Some(index))
-                .map(|id| module.entity(id).symbol())
-                .any(|symbol| symbol == name || symbol.contains(&mangled))
-        };
-        if let Some(name) = unit.must_export.iter().find(|name| !exports(name)) {
-            return Err(format!("its function `{name}` may be an overload of one in a header"));
-        }
-        add(&mut extract, self.owned_by(None).chain(self.kept.iter().copied()).collect());
+        add(&mut extract, self.owned_by(None).chain(self.kept_by_all.iter().copied()).collect());
 
         let has_kernels =
             |extract: &Extract| self.registrations.iter().any(|(_, handle, _)| extract.contains(*handle));
@@ -223,6 +242,7 @@ impl<'m, 't> Batch<'m, 't> {
         let kept = self
             .kept
             .iter()
+            .filter(|&&id| extract.contains(id))
             .map(|&id| format!("ptr {}", String::from_utf8_lossy(self.module.entity(id).name)));
         text + &list(b"@llvm.used", "ptr", kept.collect(), ", section \"llvm.metadata\"")
     }

@@ -23,6 +23,8 @@ pub(crate) enum Edit {
     Member,
     /// After a conditional, which may have skipped the batch's `#line` directives.
     Resynchronise,
+    /// An `extern template` declaration with this signature, which may not follow its instantiation.
+    Extern(String),
     /// The end of `main`, which returns 0 only under that name.
     ReturnZero,
 }
@@ -36,7 +38,7 @@ pub(crate) struct Shape {
     pub functions: BTreeSet<String>,
     /// Function templates that it specialises, with the number of specialisations.
     pub specialised: BTreeMap<String, usize>,
-    /// The template arguments of its explicit instantiations.
+    /// The signatures of its explicit instantiations.
     pub instantiations: Vec<String>,
     /// It has `extern template` declarations.
     pub calls_others: bool,
@@ -98,6 +100,9 @@ impl Shape {
         }
         shape.read_uses(&code, inherited, &all_namespaces)?;
         shape.edits.sort_by_key(|(span, _)| (span.start, span.end));
+        if shape.edits.windows(2).any(|pair| pair[1].0.start < pair[0].0.end) {
+            return Err("one of its `extern template` declarations is not plain".into());
+        }
         Ok(shape)
     }
 
@@ -157,6 +162,9 @@ impl Shape {
         let words: Vec<_> = outer.iter().map(|token| token.text).collect();
         let end = declaration.last().map_or(0, Token::end);
         let has = |word| words.contains(&word);
+        let signature = |tokens: &[Token]| {
+            tokens.iter().fold(format!("{namespace}:"), |text, token| text + " " + token.text)
+        };
         match words[..] {
             ["static_assert", ..] => {}
             ["using" | "namespace", _, "=", ..] => self.rename(outer[1], end),
@@ -172,19 +180,15 @@ impl Shape {
                 let name = outer[if words[0] == "enum" { 2 } else { 1 }];
                 self.rename(name, name.start);
             }
-            ["extern", "template", ..] => self.calls_others = true,
+            ["extern", "template", ..] => {
+                self.edits.push((declaration[0].start..end, Edit::Extern(signature(&rest[2..]))));
+                self.calls_others = true;
+            }
             ["template", ..] => {
-                let open = rest.iter().position(|token| token.text == "<").unwrap_or(rest.len());
-                self.instantiations.push(
-                    rest[open..]
-                        .iter()
-                        .take_while(|token| token.text != "(")
-                        .map(|token| token.text)
-                        .collect(),
-                );
+                self.instantiations.push(signature(&rest[1..]));
                 self.exports = true;
             }
-            _ if has("operator") => return Err("it overloads an operator".into()),
+
             _ => match (function_name(&outer), words.iter().position(|word| matches!(*word, "=" | "{"))) {
                 (Some(name), _) => self.declare_function(name, &outer, parameters)?,
                 (None, Some(at @ 2..))
@@ -293,6 +297,9 @@ fn declaration_length(code: &[Token]) -> Outcome<usize> {
     let mut depth = 0;
     for (index, token) in code.iter().enumerate() {
         depth += nesting(token);
+        if depth == 0 && token.text == "operator" {
+            return Err("it overloads an operator".into());
+        }
         let is_function = || function_name(&outer_tokens(split_template_header(&code[..=index]).1)).is_some();
         if depth == 0 && (token.text == ";" || (token.text == "}" && is_function())) {
             return Ok(index + 1);
@@ -399,7 +406,7 @@ mod tests {
         assert_eq!(Vec::from_iter(&shape.functions), ["kernel"]);
         assert_eq!(Vec::from_iter(shape.specialised.keys()), ["run"]);
         assert_eq!(Vec::from_iter(&shape.imports), ["n::m: using namespace std ;"]);
-        assert_eq!(shape.instantiations, ["<2,1>"]);
+        assert_eq!(shape.instantiations, ["n::m: void shard < 2 , 1 > ( List & ) ;"]);
         assert!(shape.calls_others && shape.exports);
     }
 

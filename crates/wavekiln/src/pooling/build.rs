@@ -7,7 +7,7 @@ use anyhow::Result;
 use engine::{Blob, Mode, Roots, write_if_changed};
 use toolchain::{Flags, Linker, Source, Toolchain, Unit};
 
-use super::{Args, assets, space::Kernel};
+use super::{Args, assets, generator, space::Kernel};
 use crate::{
     Exit,
     console::{Console, count},
@@ -20,9 +20,13 @@ const CK_FLAGS: &str = "-std=c++20 -O3 -DNDEBUG -fno-offload-uniform-block -mllv
     -mllvm -enable-post-misched=0 -mllvm -amdgpu-function-calls=false -DCK_TIME_KERNEL=1 --offload-compress \
     -Wno-unknown-warning-option -Wno-deprecated-attributes -Wno-pass-failed -Qunused-arguments";
 
-pub fn build(args: &Args, targets: &[Target], kernels: &[Kernel]) -> Result<()> {
+/// `spaces` has all the kernels of each datatype, and `kernels` those to build.
+pub fn build(args: &Args, targets: &[Target], spaces: &[Vec<Kernel>], kernels: &[Kernel]) -> Result<()> {
     let ck = args.ck.with("include/ck_tile/ops/pooling.hpp")?;
     let toolchain = Toolchain::find(&args.toolchain.search())?;
+    for space in spaces {
+        generator::write_lists(&args.out.join(space[0].datatype.to_string()), space)?;
+    }
     let flags = |extra: &[&str]| {
         let has = |prefixes: &[&str]| {
             targets.iter().any(|target| prefixes.iter().any(|prefix| target.processor().starts_with(prefix)))

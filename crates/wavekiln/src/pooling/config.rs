@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, de};
 
 use super::{
     assets::DEFAULT_CONFIG,
@@ -30,44 +30,65 @@ struct File {
     tile_config: Tiles,
     trait_config: Traits,
     #[serde(rename = "problem")]
-    _problem: serde::de::IgnoredAny,
+    _problem: de::IgnoredAny,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an object of tile sizes")]
 struct Tiles {
-    block_m: Option<Sizes>,
-    block_n: Option<Sizes>,
-    warp_m: Option<Sizes>,
-    warp_n: Option<Sizes>,
-    warp_tile_m: Option<Sizes>,
-    warp_tile_n: Option<Sizes>,
-    thread_tile_m: Option<Sizes>,
-    thread_tile_n: Option<Sizes>,
+    block_m: Option<Object<Sizes>>,
+    block_n: Option<Object<Sizes>>,
+    warp_m: Option<Object<Sizes>>,
+    warp_n: Option<Object<Sizes>>,
+    warp_tile_m: Option<Object<Sizes>>,
+    warp_tile_n: Option<Object<Sizes>>,
+    thread_tile_m: Option<Object<Sizes>>,
+    thread_tile_n: Option<Object<Sizes>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an object of traits")]
 struct Traits {
-    reduce_op: Option<Values<Op>>,
-    output_index: Option<Values<bool>>,
-    propagate_nan: Option<Values<bool>>,
-    pooling_dim: Option<Values<Dimension>>,
+    reduce_op: Option<Object<Values<Op>>>,
+    output_index: Option<Object<Values<bool>>>,
+    propagate_nan: Option<Object<Values<bool>>>,
+    pooling_dim: Option<Object<Values<Dimension>>>,
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = r#"`{"values": [...]}`"#)]
+#[serde(deny_unknown_fields)]
 struct Values<T> {
     values: Vec<T>,
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = r#"`{"values": [...]}` or `{"min": ..., "max": ..., "step": ...}`"#)]
+#[serde(deny_unknown_fields)]
 struct Sizes {
     values: Option<Vec<i64>>,
     min: Option<i32>,
     max: Option<i32>,
     step: Option<i32>,
+}
+
+/// Serde would also read a struct from a list, and then complain about the wrong thing.
+struct Object<T>(T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
+    fn deserialize<D: de::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor<T>(std::marker::PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Visitor<T> {
+            type Value = T;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.write_str(r#"an object such as `{"values": [...]}`"#)
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+                T::deserialize(de::value::MapAccessDeserializer::new(map))
+            }
+        }
+        deserializer.deserialize_map(Visitor(std::marker::PhantomData)).map(Self)
+    }
 }
 
 impl Config {
@@ -101,9 +122,12 @@ impl Config {
             serde_json::from_str(DEFAULT_CONFIG)?;
         let sizes = tiles.in_order().into_iter().zip(default_tiles.in_order()).zip(TILE_KEYS).map(
             |((given, default), key)| {
-                let values =
-                    given.or(default).map(Sizes::expand).transpose().with_context(|| format!("`{key}`"))?;
-                distinct(key, values.map(|values| Values { values }))
+                let values = given
+                    .or(default)
+                    .map(|sizes| sizes.0.expand())
+                    .transpose()
+                    .with_context(|| format!("`{key}`"))?;
+                distinct(key, values.map(|values| Object(Values { values })))
             },
         );
         Ok(Self {
@@ -117,7 +141,7 @@ impl Config {
 }
 
 impl Tiles {
-    fn in_order(self) -> [Option<Sizes>; 8] {
+    fn in_order(self) -> [Option<Object<Sizes>>; 8] {
         let Self { block_m, block_n, warp_m, warp_n, warp_tile_m, warp_tile_n, thread_tile_m, thread_tile_n } =
             self;
         [block_m, block_n, warp_m, warp_n, warp_tile_m, warp_tile_n, thread_tile_m, thread_tile_n]
@@ -142,8 +166,8 @@ impl Sizes {
     }
 }
 
-fn distinct<T: Copy + Eq + std::hash::Hash>(key: &str, given: Option<Values<T>>) -> Result<Vec<T>> {
-    let mut values = given.map_or(Vec::new(), |given| given.values);
+fn distinct<T: Copy + Eq + std::hash::Hash>(key: &str, given: Option<Object<Values<T>>>) -> Result<Vec<T>> {
+    let mut values = given.map_or(Vec::new(), |given| given.0.values);
     ensure!(!values.is_empty(), "`{key}` has no values; give it one, or leave it out for the defaults");
     let mut seen = std::collections::HashSet::new();
     values.retain(|value| seen.insert(*value));

@@ -100,10 +100,7 @@ pub fn run(args: &Args) -> Result<()> {
         return Ok(std::io::stdout()
             .write_all(kernels.iter().map(Kernel::list_line).collect::<String>().as_bytes())?);
     }
-    for (datatype, space) in datatypes.iter().zip(&spaces) {
-        generator::write_lists(&args.out.join(datatype.to_string()), space)?;
-    }
-    build::build(args, &targets, &kernels)
+    build::build(args, &targets, &spaces, &kernels)
 }
 
 fn datatypes(lists: &[String]) -> Result<Vec<Datatype>> {

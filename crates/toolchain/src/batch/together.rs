@@ -1,0 +1,168 @@
+//! One attempt at a batch, and what follows when it does not serve all of its units.
+
+use engine::{Blob, Task};
+
+use super::{
+    Batch, Compiled, Share, alone_note, device, host, input, member::Member, source_input, subject, text,
+};
+use crate::{Error, Result, passes::Passes};
+
+#[derive(Clone, Copy)]
+pub(super) struct Together<'a> {
+    pub batch: &'a Batch,
+    pub task: &'a Task<'a>,
+    pub passes: &'a Passes,
+}
+
+/// What an attempt leaves to do for one unit.
+enum Next {
+    Done(Blob),
+    Alone(String),
+    /// In a smaller batch, with the others that have the same number.
+    Again(usize),
+}
+
+impl Together<'_> {
+    pub fn compile(self, members: &[&Member]) -> Compiled {
+        if members.len() < 2 {
+            return self.batch.compile_alone(self.task, members);
+        }
+        let mut compiled = Compiled::empty();
+        let next = match self.attempt(members, &mut compiled) {
+            Err(error) if error.is_command_failure() => self.find_fault(members, &error, &mut compiled),
+            other => other,
+        };
+        let next = match next {
+            Ok(next) => next,
+            Err(error) => return Compiled::failed(error, members.len()),
+        };
+        const ALONE: usize = 2;
+        let part_of = |next: &Next| match next {
+            Next::Done(_) => None,
+            Next::Alone(_) => Some(ALONE),
+            Next::Again(part) => Some(*part),
+        };
+        let mut parts = self.task.map(&[0, 1, ALONE], |&part| {
+            let own = members.iter().zip(&next).filter(|(_, next)| part_of(next) == Some(part));
+            let own = Vec::from_iter(own.map(|(member, _)| *member));
+            if part == ALONE { self.batch.compile_alone(self.task, &own) } else { self.compile(&own) }
+        });
+        for (member, next) in members.iter().zip(next) {
+            if let Next::Alone(reason) = &next {
+                compiled.notes.push(alone_note(&member.unit, reason));
+            }
+            compiled.objects.push(match (part_of(&next), next) {
+                (_, Next::Done(object)) => Ok(object),
+                (part, _) => parts[part.unwrap_or(ALONE)].objects.remove(0),
+            });
+        }
+        parts.into_iter().for_each(|part| compiled.absorb(part));
+        compiled
+    }
+
+    fn attempt(self, members: &[&Member], compiled: &mut Compiled) -> Result<Vec<Next>> {
+        let (Self { task, passes, .. }, input) = (self, input(members));
+        let (hosts, modules) = task.join(
+            || host::compile(task, passes, &input, members),
+            || task.map(&passes.devices, |device| device::front_end(task, device, &input)),
+        );
+        let (hosts, host_log) = match hosts? {
+            host::Outcome::Objects(objects, log) => (objects, log),
+            host::Outcome::Intruders(intruders) => {
+                let mut next = Vec::from_iter(members.iter().map(|_| Next::Again(0)));
+                intruders.into_iter().for_each(|(index, reason)| next[index] = Next::Alone(reason));
+                return Ok(next);
+            }
+        };
+        let modules = modules.into_iter().collect::<Result<Vec<_>>>()?;
+        let fresh = modules.iter().filter(|module| !module.cached);
+        compiled.warnings.extend(fresh.map(|module| module.log.clone()).chain([host_log]));
+
+        let accepted = members
+            .iter()
+            .zip(&hosts)
+            .filter_map(|(member, host)| Some((&*member.unit.name, &*host.as_ref().ok()?.kernels)));
+        let accepted = Vec::from_iter(accepted);
+        let back_ends = task.map(&Vec::from_iter(passes.devices.iter().zip(&modules)), |(device, module)| {
+            device::BackEnd { task, device, subject: &input.subject, exact: self.batch.exact }
+                .compile(module, &accepted)
+        });
+        let mut code_objects = Vec::new();
+        for back_end in back_ends {
+            let back_end = back_end?;
+            compiled.warnings.push(back_end.warnings);
+            compiled.notes.extend(back_end.notes);
+            code_objects.push(back_end.code_objects.into_iter());
+        }
+        let assemble = |host: Share<host::Object>| {
+            let parts = host.and_then(|host| {
+                let own: Vec<_> = code_objects.iter_mut().filter_map(Iterator::next).collect();
+                Ok((host.blob, own.into_iter().collect::<Share<Vec<_>>>()?))
+            });
+            Ok(match parts {
+                Ok((host, code_objects)) => {
+                    Next::Done(task.spill(&passes.assemble(Some(&host), &code_objects)?)?)
+                }
+                Err(reason) => Next::Alone(reason),
+            })
+        };
+        hosts.into_iter().map(assemble).collect()
+    }
+
+    /// The units that the errors name are compiled alone, where they work or fail with the compiler's own message.
+    /// If the errors name none, the batch is halved.
+    fn find_fault(self, members: &[&Member], error: &Error, compiled: &mut Compiled) -> Result<Vec<Next>> {
+        let errors = match error {
+            Error::Engine(engine::Error::Failed { log, .. }) => errors_with_notes(log),
+            _ => Vec::new(),
+        };
+        let names = |error: &String, member: &Member| member.is_named_in(error, self.task);
+        if errors.first().is_some_and(|first| !members.iter().any(|member| names(first, member))) {
+            // With a broken header every unit fails in the same way, and one message is enough.
+            let headers = source_input(
+                format!("the headers of {}", members[0].unit.name),
+                text::headers(members[0]),
+                &members[..1],
+            );
+            if let Err(error) = self.passes.compile(self.task, &headers) {
+                return Err(self
+                    .batch
+                    .compile_alone(self.task, &members[..1])
+                    .objects
+                    .remove(0)
+                    .err()
+                    .unwrap_or(error));
+            }
+        }
+        let blame = |member: &&Member| match errors.iter().find(|error| names(error, member)) {
+            Some(error) => {
+                let message =
+                    error.lines().next().and_then(|line| line.split_once("error: ")).unwrap_or_default().1;
+                Next::Alone(format!("its batch did not compile: {message}"))
+            }
+            None => Next::Again(0),
+        };
+        let next = Vec::from_iter(members.iter().map(blame));
+        if next.iter().any(|next| matches!(next, Next::Alone(_))) {
+            return Ok(next);
+        }
+        compiled
+            .notes
+            .push((subject(members), "the batch failed or ran out of memory, and was halved".to_owned()));
+        Ok((0..members.len()).map(|index| Next::Again(2 * index / members.len())).collect())
+    }
+}
+
+/// Each error of a compiler's log, with the notes that follow it.
+fn errors_with_notes(log: &str) -> Vec<String> {
+    let mut messages: Vec<(bool, String)> = Vec::new();
+    for line in log.split_inclusive('\n') {
+        match messages.last_mut() {
+            Some((_, message)) if !line.contains("error: ") && !line.contains("warning: ") => {
+                *message += line
+            }
+            _ => messages.push((line.contains("error: "), line.to_owned())),
+        }
+    }
+    messages.into_iter().filter_map(|(is_error, message)| is_error.then_some(message)).collect()
+}

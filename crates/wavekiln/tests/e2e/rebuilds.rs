@@ -1,0 +1,208 @@
+//! What a change rebuilds, and what it does not.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{LIGHT, Project, Ran, WAVEKILN};
+
+fn project_with(count: usize) -> Project {
+    let project = Project::new();
+    project.write(
+        "include/common.hpp",
+        "#ifdef __gfx1201__\n#include \"rdna.hpp\"\n#endif\n#if __has_include(<extra.hpp>)\n#endif",
+    );
+    project.write("include/rdna.hpp", "");
+    for n in 0..count {
+        project.source(
+            &format!("src/s{n}.cpp"),
+            &format!("#include <common.hpp>\nvoid run{n}() {{ launch<{n}>(); }}"),
+        );
+    }
+    project
+}
+
+fn build(project: &Project, options: &str) -> Ran {
+    project.run(&format!("wavekiln lib src/*.cpp -o out/libx.a --explain {options} -- -Ifirst {LIGHT}"))
+}
+
+#[test]
+fn exactly_the_affected_passes_run_again() {
+    // One source is compiled alone, and three in a batch.
+    for (count, subject) in [(1, "src/s0.cpp"), (3, "src/s0.cpp and 2 more")] {
+        let project = project_with(count);
+        let device = |target: &str| format!("device pass {subject} for {target}");
+        assert_eq!(build(&project, "--arch gfx942,gfx90a").passes().len(), 3);
+        assert!(build(&project, "--arch 'GFX90A;gfx942 gfx942'").stderr.contains("all from the cache"));
+        let all = "--arch gfx942,gfx90a,gfx1201";
+        assert_eq!(build(&project, all).passes(), [device("gfx1201")]);
+
+        project.write("include/rdna.hpp", "// edited");
+        let ran = build(&project, all);
+        assert_eq!(ran.passes(), [device("gfx1201")]);
+        assert!(ran.stderr.contains("include/rdna.hpp` changed"), "{}", ran.stderr);
+
+        project.run("touch include/*.hpp src/*.cpp; echo > include/unrelated.hpp");
+        assert_eq!(build(&project, all).passes().len(), 0);
+        for shadow in ["first/common.hpp", "src/hip.hpp", "include/extra.hpp"] {
+            project.write(
+                shadow,
+                if shadow == "src/hip.hpp" {
+                    project.read("include/hip.hpp")
+                } else {
+                    project.read("include/common.hpp")
+                },
+            );
+            assert_eq!(build(&project, all).passes().len(), 4, "{shadow}");
+        }
+    }
+}
+
+#[test]
+fn one_edited_added_or_removed_source_costs_one_batch() {
+    let project = project_with(32);
+    let options = "--arch gfx942 --batch 8";
+    assert!(build(&project, options).passes().len() >= 8);
+    project.source("src/s5.cpp", "#include <common.hpp>\nvoid run5() { launch<50>(); }");
+    assert_eq!(build(&project, options).passes().len(), 2);
+    project.run("mv src/s9.cpp .");
+    assert!(build(&project, options).passes().len() <= 2);
+    project.run("mv s9.cpp src");
+    assert_eq!(build(&project, options).passes().len(), 0);
+}
+
+#[test]
+fn the_bytes_depend_on_neither_the_folder_nor_the_jobs_nor_the_cache() {
+    let (first, second) = (project_with(7), project_with(7));
+    for project in [&first, &second] {
+        project.source("src/alone.cpp", "static const char* file() { return __FILE__; } const char* name() { launch<9>(); return file(); }");
+    }
+    build(&first, "--arch gfx942,gfx1201 -j1");
+    build(&second, "--arch gfx1201,gfx942 -j4");
+    assert!(first.bytes("out/libx.a") == second.bytes("out/libx.a"));
+
+    let moved = format!(
+        "mv '{}' moved; cd moved; rm -r out; WAVEKILN_CACHE='{}'",
+        first.root.display(),
+        first.cache.display()
+    );
+    let ran = second.run(&format!(
+        "{moved} wavekiln lib src/*.cpp -o elsewhere/libx.a --arch gfx942,gfx1201 -- -Ifirst {LIGHT}"
+    ));
+    assert!(ran.stderr.contains("all from the cache"), "{}", ran.stderr);
+    assert!(second.bytes("moved/elsewhere/libx.a") == second.bytes("out/libx.a"));
+}
+
+#[test]
+fn a_device_library_and_the_environment_are_part_of_the_key() {
+    let project = project_with(1);
+    project.run("cp -rL \"$ROCM_PATH/amdgcn/bitcode\" bitcode");
+    let options = "--arch gfx942 --device-libraries bitcode";
+    build(&project, options);
+    project.run("touch bitcode/*");
+    assert_eq!(build(&project, options).passes().len(), 0);
+    project.run("cp bitcode/oclc_unsafe_math_on.bc bitcode/oclc_unsafe_math_off.bc");
+    let ran = build(&project, options);
+    assert_eq!(ran.passes(), ["device pass src/s0.cpp for gfx942"]);
+    assert!(ran.stderr.contains("oclc_unsafe_math_off.bc` changed"), "{}", ran.stderr);
+    let ran = project.run(&format!(
+        "CPATH=more wavekiln lib src/*.cpp -o out/libx.a --explain {options} -- -Ifirst {LIGHT}"
+    ));
+    assert_eq!(ran.passes().len(), 2);
+}
+
+#[test]
+fn a_changed_output_is_restored_and_a_right_one_is_left_alone() {
+    let project = project_with(2);
+    build(&project, "--arch gfx942");
+    let (right, modified) =
+        (project.bytes("out/libx.a"), || project.path("out/libx.a").metadata().unwrap().modified().unwrap());
+    let before = modified();
+    build(&project, "--arch gfx942");
+    assert_eq!(modified(), before);
+    project.write("out/libx.a", vec![0; right.len()]);
+    build(&project, "--arch gfx942");
+    assert!(project.bytes("out/libx.a") == right);
+}
+
+#[test]
+fn the_cache_can_be_measured_pruned_and_emptied() {
+    let project = project_with(2);
+    build(&project, "--arch gfx942");
+    let bytes = || {
+        serde_json::from_str::<serde_json::Value>(&project.run("wavekiln cache stats --json").stdout).unwrap()
+            ["bytes"]
+            .as_u64()
+            .unwrap()
+    };
+    assert!(bytes() > 100 << 10);
+    assert!(project.run("wavekiln cache stats").stdout.contains("of 20 GB"));
+    project.run("wavekiln cache prune --cache-size 100K");
+    assert!((1..=100 << 10).contains(&bytes()));
+    project.run("wavekiln cache clean");
+    assert_eq!(bytes(), 0);
+    assert_eq!(build(&project, "--arch gfx942").passes().len(), 2);
+}
+
+#[test]
+fn an_interruption_or_a_kill_ends_every_child() {
+    for (signal, code) in [(Signal::TERM, Some(130)), (Signal::KILL, None)] {
+        let project = Project::new();
+        // The compiler never finishes this.
+        project.source(
+            "slow.cpp",
+            "constexpr long spin() { long n = 0; for (;;) n ^= 1; } static_assert(spin());",
+        );
+        let mut command = project.command(WAVEKILN);
+        command
+            .args([
+                "lib",
+                "slow.cpp",
+                "--arch",
+                "gfx942",
+                "-o",
+                "x.a",
+                "-j2",
+                "--",
+                "-fconstexpr-steps=4000000000",
+            ])
+            .args(LIGHT.split(' '));
+        let mut child = command.stderr(std::process::Stdio::null()).spawn().unwrap();
+        let compilers = || {
+            let folders = std::fs::read_dir("/proc")
+                .unwrap()
+                .filter_map(|entry| std::fs::read_link(entry.ok()?.path().join("cwd")).ok());
+            folders.filter(|folder| folder.starts_with(&project.cache)).count()
+        };
+        let wait_for = |count: usize| {
+            let start = Instant::now();
+            while compilers() != count {
+                assert!(
+                    start.elapsed() < Duration::from_secs(60),
+                    "there are {} compilers, not {count}",
+                    compilers()
+                );
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        };
+        wait_for(2);
+        kill_process(Pid::from_child(&child), signal).unwrap();
+        assert_eq!(child.wait().unwrap().code(), code);
+        wait_for(0);
+
+        project.source("slow.cpp", "void run() { launch<1>(); }");
+        project.run(&format!("wavekiln lib slow.cpp --arch gfx942 -o x.a -- {LIGHT}"));
+        assert_eq!(std::fs::read_dir(project.cache.join("v1/scratch")).unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn make_gets_its_tokens_back() {
+    let project = project_with(6);
+    project.write(
+        "Makefile",
+        format!("all:\n\t+wavekiln lib src/*.cpp -o x.a --arch gfx942 --batch 1 -j8 -- {LIGHT}\n"),
+    );
+    let ran = project.run("make -j3");
+    assert!(ran.stderr.contains("6 sources in `x.a`") && !ran.stderr.contains("jobserver"), "{}", ran.stderr);
+}
