@@ -34,10 +34,11 @@ pub fn heavy_shards(bench: &Bench) -> Result<()> {
 }
 
 pub fn instances(bench: &Bench) -> Result<()> {
-    let sources = sources_in(&ck::path(INSTANCES)?.join("batched_gemm_multi_d"), "")?;
+    // The others are for WMMA, and CK's CMake leaves them out for this target.
+    let sources = sources_in(&ck::path(INSTANCES)?.join("batched_gemm"), "device_batched_gemm_xdl")?;
     compare(
         bench,
-        &format!("the `batched_gemm_multi_d` library, {} sources", sources.len()),
+        &format!("the `batched_gemm` library, {} sources", sources.len()),
         &sources,
         &instance_flags(bench)?,
     )
@@ -115,7 +116,7 @@ fn instance_flags(bench: &Bench) -> Result<Vec<String>> {
         .map(|name| format!("-DCK_ENABLE_{name}"))
         .join(" ");
     let mut flags = ck::flags(&format!(
-        "{types} -DCK_TILE_USE_WMMA=0 -DCK_USE_XDL -DCK_USE_GFX94 -DCK_USE_FNUZ_FP8 -DDL_KERNELS -fPIC -w"
+        "{types} -DCK_TILE_USE_WMMA=0 -DCK_USE_XDL -DCK_USE_GFX94 -DCK_USE_FNUZ_FP8 -fPIC -w"
     ))?;
     flags.extend(
         [bench.path("include"), ck::path("library/include")?].map(|folder| format!("-I{}", folder.display())),

@@ -16,7 +16,7 @@ use crate::{
     Error, Result,
     ir::{
         PACKED_MODULE, Request,
-        device::{Piece, PlanReply, PlanRequest, Shared},
+        device::{Piece, Plan, PlanReply, PlanRequest, Shared},
         names::Names,
     },
     pass::{Input, OUTPUT, Pass, subject},
@@ -46,10 +46,10 @@ pub(super) struct Outcome {
 }
 
 /// The optimised kernels of a family, by name.
+#[derive(Default)]
 struct Optimised {
     pieces: HashMap<String, Piece>,
     files: Outputs,
-    log: String,
 }
 
 /// A relocatable object under its real names, and what the compiler said.
@@ -111,7 +111,7 @@ impl BackEnd<'_> {
             }
         }
         drop(files);
-        outputs.log.extend(optimised.iter().map(|family| family.log.as_str()));
+        outputs.log.extend(optimised.iter().map(|family| family.files.log.as_str()));
         let shared_pieces = |kernels: &[String]| {
             let piece = |kernel| {
                 optimised.iter().find_map(|family| Some((family.pieces.get(kernel)?, &family.files)))
@@ -160,39 +160,38 @@ impl BackEnd<'_> {
     }
 
     fn optimise_together(self, shared: &Shared, files: &Outputs) -> Result<Share<Optimised>> {
-        let mut action = self.action("optimiser", self.subject, files.file(&shared.module)?, true);
-        action.args.iter_mut().filter(|arg| *arg == "-emit-obj").for_each(|arg| "-emit-llvm".clone_into(arg));
-        action.args.insert(2, USE_LISTS.to_owned());
-        let (optimised, samples) = self.task.join(
-            || -> Result<_> {
-                let optimised =
-                    self.task.run_then(&action, "packed", |outputs| step::pack(self.task, outputs))?;
-                let split = self.split(
-                    "the kernels",
-                    optimised.file(OUTPUT)?,
-                    &Request::SplitOptimised(shared.plan.clone()),
-                )?;
-                Ok((split, optimised.log))
-            },
-            || {
-                self.task.map(&shared.samples, |(_, piece)| {
-                    self.generate(&format!("a sample of {}", self.subject), piece, files, true)
-                })
-            },
+        let sample = format!("a sample of {}", self.subject);
+        let (parts, samples) = self.task.join(
+            || self.task.map(&shared.modules, |(module, plan)| self.optimise(files.file(module)?, plan)),
+            || self.task.map(&shared.samples, |(_, piece)| self.generate(&sample, piece, files, true)),
         );
-        let ((pieces, files), log): ((Vec<(String, Piece)>, _), _) = optimised?;
-        let optimised = Optimised { pieces: pieces.into_iter().collect(), files, log };
+        let mut optimised = Optimised::default();
+        for part in parts {
+            let (pieces, files) = part?;
+            optimised.pieces.extend(pieces);
+            optimised.files.files.extend(files.files);
+            optimised.files.log += &files.log;
+        }
         for ((name, _), alone) in shared.samples.iter().zip(samples) {
             let Some(piece) = optimised.pieces.get(name) else {
                 return Ok(Err("the sample kernel calls a function".to_owned()));
             };
-            let together =
-                self.generate(&format!("a sample of {}", self.subject), piece, &optimised.files, false)?;
+            let together = self.generate(&sample, piece, &optimised.files, false)?;
             if CodeObject::parse(&together.0)?.kernels != CodeObject::parse(&alone?.0)?.kernels {
                 return Ok(Err(format!("a shared optimiser changed the sample kernel `{name}`")));
             }
         }
         Ok(Ok(optimised))
+    }
+
+    fn optimise(self, module: &Blob, plan: &Plan) -> Result<(Vec<(String, Piece)>, Outputs)> {
+        let mut action = self.action("optimiser", self.subject, module, true);
+        action.args.iter_mut().filter(|arg| *arg == "-emit-obj").for_each(|arg| "-emit-llvm".clone_into(arg));
+        action.args.insert(2, USE_LISTS.to_owned());
+        let optimised = self.task.run_then(&action, "packed", |outputs| step::pack(self.task, outputs))?;
+        let (pieces, files) =
+            self.split("the kernels", optimised.file(OUTPUT)?, &Request::SplitOptimised(plan.clone()))?;
+        Ok((pieces, Outputs { log: optimised.log, ..files }))
     }
 
     fn generate(self, name: &str, piece: &Piece, files: &Outputs, optimise: bool) -> Result<Relocatable> {

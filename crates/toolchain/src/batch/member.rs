@@ -148,8 +148,9 @@ fn read_source(path: &Path) -> Result<Option<String>> {
 
 fn read_family(file: &Path, path: String) -> Result<Option<Arc<Segment>>> {
     Ok(read_source(file)?.and_then(|text| {
-        let shape =
-            Shape::of(&text, &BTreeSet::new()).ok().filter(|shape| !shape.exports && !shape.calls_others)?;
+        let shape = Shape::of(&text, &BTreeSet::new())
+            .ok()
+            .filter(|shape| !(shape.exports || shape.calls_others || shape.has_prototypes))?;
         Some(Arc::new(Segment { suffix: suffix(&path), path, text, shape }))
     }))
 }

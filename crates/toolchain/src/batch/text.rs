@@ -61,7 +61,7 @@ fn segment(text: &mut String, segment: &Segment, family: Option<&Segment>, insta
     for (name, suffix) in inherited {
         let _ = writeln!(text, "#define {name} {name}{suffix}");
     }
-    let _ = writeln!(text, "#line 1 {}", quoted(&segment.path));
+    let _ = writeln!(text, "#pragma clang diagnostic push\n#line 1 {}", quoted(&segment.path));
     let (source, suffix) = (&segment.text, &segment.suffix);
     let (mut at, mut line) = (0, 1);
     for (span, edit) in &segment.shape.edits {
@@ -85,7 +85,7 @@ fn segment(text: &mut String, segment: &Segment, family: Option<&Segment>, insta
     }
     *text += &source[at..];
     // Two, in case the file ends in a backslash.
-    *text += "\n\n";
+    *text += "\n\n#pragma clang diagnostic pop\n";
     for name in names {
         let _ = writeln!(text, "#undef {name}");
     }

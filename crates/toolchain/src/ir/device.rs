@@ -30,8 +30,7 @@ pub(crate) struct PlanReply {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Shared {
     /// One family: one of each set of its twins, with all that they call.
-    pub module: String,
-    pub plan: Plan,
+    pub modules: Vec<(String, Plan)>,
     /// Kernels to optimise alone as well, for comparison.
     pub samples: Vec<(String, Piece)>,
 }
@@ -97,6 +96,9 @@ fn refusal(module: &Module, kernels: &[Id]) -> Option<String> {
     })
 }
 
+/// About a minute of optimising. A larger family is cut into parts that run side by side.
+const FUNCTIONS_PER_MODULE: usize = 40_000;
+
 /// A kernel with its twins.
 struct Twins<'t> {
     templates: Templates<'t>,
@@ -130,10 +132,10 @@ fn share(module: &Module, kernels: &[Id]) -> Result<Vec<Shared>> {
     let all = find_twins(module, kernels);
     let symbol = |id: Id| module.entity(id).symbol().to_owned();
     let first = |index: &usize| all[*index].parts[0][0];
-    let share = |family: Family| {
-        let shared = Extract::of(module, &Vec::from_iter(family.members.iter().map(first)));
-        let mut plan = Vec::new();
-        for twins in family.members.iter().map(|&index| &all[index].parts) {
+    let whole = |members: &[usize]| Extract::of(module, &Vec::from_iter(members.iter().map(first)));
+    let part = |members: &[usize]| {
+        let (shared, mut plan) = (whole(members), Vec::new());
+        for twins in members.iter().map(|&index| &all[index].parts) {
             for own in twins {
                 let names = twins[0]
                     .iter()
@@ -146,16 +148,18 @@ fn share(module: &Module, kernels: &[Id]) -> Result<Vec<Shared>> {
                 ));
             }
         }
-        let samples = family
-            .samples
+        Ok((write_output(&shared.text(Naming::Placeholders), "ll")?, Plan(plan)))
+    };
+    let share = |Family { members, samples }| {
+        let functions =
+            whole(&members).entities().filter(|(_, entity)| entity.kind == Kind::Function).count();
+        let parts =
+            members.chunks(members.len().div_ceil(functions.div_ceil(FUNCTIONS_PER_MODULE))).map(part);
+        let samples = samples
             .iter()
             .map(first)
             .map(|kernel| Ok((symbol(kernel), piece(&Extract::of(module, &[kernel]))?)));
-        Ok(Shared {
-            module: write_output(&shared.text(Naming::Placeholders), "ll")?,
-            plan: Plan(plan),
-            samples: samples.collect::<Result<_>>()?,
-        })
+        Ok(Shared { modules: parts.collect::<Result<_>>()?, samples: samples.collect::<Result<_>>()? })
     };
     families(&Vec::from_iter(all.iter().map(|twins| twins.templates.clone())))
         .into_iter()

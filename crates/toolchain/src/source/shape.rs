@@ -44,6 +44,8 @@ pub(crate) struct Shape {
     pub calls_others: bool,
     /// It defines something that goes into its object whether it is used or not.
     pub exports: bool,
+    /// It declares a function without defining it, as a header does.
+    pub has_prototypes: bool,
     /// `using` directives and declarations, which every later source of a batch sees too.
     pub imports: BTreeSet<String>,
     /// How often it has each word.
@@ -148,6 +150,8 @@ impl Shape {
                 | ["error" | "warning", ..]
                 | ["pragma", "unroll" | "nounroll", ..]
                 | ["pragma", "clang", "loop", ..] => {}
+                // They affect only warnings, and a batch ends their effect with the file.
+                ["pragma", "clang" | "GCC", "diagnostic", ..] => {}
                 ["pragma", ..] => return Err("it has a pragma".into()),
                 ["define" | "undef", ..] => return Err("it has macros of its own".into()),
                 [other, ..] => return Err(format!("it has a `#{other}` directive")),
@@ -221,6 +225,7 @@ impl Shape {
         if body_end.is_none() && !has("void") && parameters.is_none() {
             return Err(format!("it declares `{}`, which may be a variable", name.text));
         }
+        self.has_prototypes |= body_end.is_none();
         let is_specialisation = parameters.is_some_and(<[_]>::is_empty);
         self.exports |= is_specialisation || (parameters.is_none() && !has("inline") && !has("constexpr"));
         match body_end {

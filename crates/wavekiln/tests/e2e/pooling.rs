@@ -50,7 +50,8 @@ fn bad_input_is_refused_with_the_way_out() {
         &["cannot find the config file", "configs/missing.json"],
     );
     project.fails("wavekiln pooling --list --datatype fp64", &["fp8, fp16, bf16, fp32"]);
-    project.fails("wavekiln pooling --list --only fp16", &["matches no program", "such as `benchmark_pooling_"]);
+    project
+        .fails("wavekiln pooling --list --only fp16", &["matches no program", "such as `benchmark_pooling_"]);
     project.fails("wavekiln pooling --arch gfx1100", &["supports gfx90a, gfx942, gfx950, gfx1201"]);
     project.fails("wavekiln pooling", &["--arch"]);
     project.fails("CK_DIR= wavekiln pooling --arch gfx942", &["set CK_DIR"]);
