@@ -2,7 +2,7 @@
 //!
 //! The optimiser is the costly step, and most of its work is on helpers that all kernels have. So it runs once for
 //! each family of kernels, on one of each set of twins. Kernels can affect each other that way, so its result is used
-//! only if the family's samples, optimised alone, give the same machine code, and only for kernels that call nothing.
+//! only if the family's samples, optimised alone, give the same IR and machine code, and only for kernels that call nothing.
 //! Any other unit is optimised
 //! by itself. The back end runs on modules without names, so the cache gives each twin the first one's object.
 
@@ -16,7 +16,7 @@ use crate::{
     Error, Result,
     ir::{
         PACKED_MODULE, Request,
-        device::{Piece, Plan, PlanReply, PlanRequest, Shared},
+        device::{Optimised, Piece, Plan, PlanReply, PlanRequest, Shared},
         names::Names,
     },
     pass::{Input, OUTPUT, Pass, subject},
@@ -47,8 +47,8 @@ pub(super) struct Outcome {
 
 /// The optimised kernels of a family, by name.
 #[derive(Default)]
-struct Optimised {
-    pieces: HashMap<String, Piece>,
+struct Kernels {
+    by_name: HashMap<String, Optimised>,
     files: Outputs,
 }
 
@@ -114,7 +114,7 @@ impl BackEnd<'_> {
         outputs.log.extend(optimised.iter().map(|family| family.files.log.as_str()));
         let shared_pieces = |kernels: &[String]| {
             let piece = |kernel| {
-                optimised.iter().find_map(|family| Some((family.pieces.get(kernel)?, &family.files)))
+                optimised.iter().find_map(|family| Some((&family.by_name.get(kernel)?.piece, &family.files)))
             };
             kernels.iter().map(piece).collect::<Option<Vec<_>>>().filter(|pieces| !pieces.is_empty())
         };
@@ -159,39 +159,48 @@ impl BackEnd<'_> {
         Ok(outputs)
     }
 
-    fn optimise_together(self, shared: &Shared, files: &Outputs) -> Result<Share<Optimised>> {
+    fn optimise_together(self, shared: &Shared, files: &Outputs) -> Result<Share<Kernels>> {
         let sample = format!("a sample of {}", self.subject);
-        let (parts, samples) = self.task.join(
-            || self.task.map(&shared.modules, |(module, plan)| self.optimise(files.file(module)?, plan)),
-            || self.task.map(&shared.samples, |(_, piece)| self.generate(&sample, piece, files, true)),
-        );
-        let mut optimised = Optimised::default();
-        for part in parts {
-            let (pieces, files) = part?;
-            optimised.pieces.extend(pieces);
-            optimised.files.files.extend(files.files);
-            optimised.files.log += &files.log;
-        }
-        for ((name, _), alone) in shared.samples.iter().zip(samples) {
-            let Some(piece) = optimised.pieces.get(name) else {
-                return Ok(Err("the sample kernel calls a function".to_owned()));
+        let optimise = |subject: &str, modules: &[(String, Plan)]| {
+            let mut all = Kernels::default();
+            for part in
+                self.task.map(modules, |(module, plan)| self.optimise(subject, files.file(module)?, plan))
+            {
+                let part = part?;
+                all.by_name.extend(part.by_name);
+                all.files.files.extend(part.files.files);
+                all.files.log += &part.files.log;
+            }
+            Ok::<_, Error>(all)
+        };
+        let (together, alone) =
+            self.task.join(|| optimise(self.subject, &shared.modules), || optimise(&sample, &shared.samples));
+        let (together, alone) = (together?, alone?);
+        for name in shared.samples.iter().filter_map(|(_, plan)| plan.first_kernel()) {
+            let (Some(a), Some(b)) = (together.by_name.get(name), alone.by_name.get(name)) else {
+                return Ok(Err("a sample kernel calls a function".to_owned()));
             };
-            let together = self.generate(&sample, piece, &optimised.files, false)?;
-            if CodeObject::parse(&together.0)?.kernels != CodeObject::parse(&alone?.0)?.kernels {
+            let code = |piece: &Piece, files: &Outputs| {
+                Ok::<_, Error>(CodeObject::parse(&self.generate(&sample, piece, files, false)?.0)?.kernels)
+            };
+            // The back end can hide a change in one kernel that it shows in the next, so the IR must match too.
+            if a.instructions != b.instructions
+                || code(&a.piece, &together.files)? != code(&b.piece, &alone.files)?
+            {
                 return Ok(Err(format!("a shared optimiser changed the sample kernel `{name}`")));
             }
         }
-        Ok(Ok(optimised))
+        Ok(Ok(together))
     }
 
-    fn optimise(self, module: &Blob, plan: &Plan) -> Result<(Vec<(String, Piece)>, Outputs)> {
-        let mut action = self.action("optimiser", self.subject, module, true);
+    fn optimise(self, subject: &str, module: &Blob, plan: &Plan) -> Result<Kernels> {
+        let mut action = self.action("optimiser", subject, module, true);
         action.args.iter_mut().filter(|arg| *arg == "-emit-obj").for_each(|arg| "-emit-llvm".clone_into(arg));
         action.args.insert(2, USE_LISTS.to_owned());
         let optimised = self.task.run_then(&action, "packed", |outputs| step::pack(self.task, outputs))?;
-        let (pieces, files) =
+        let (kernels, files): (Vec<_>, _) =
             self.split("the kernels", optimised.file(OUTPUT)?, &Request::SplitOptimised(plan.clone()))?;
-        Ok((pieces, Outputs { log: optimised.log, ..files }))
+        Ok(Kernels { by_name: kernels.into_iter().collect(), files: Outputs { log: optimised.log, ..files } })
     }
 
     fn generate(self, name: &str, piece: &Piece, files: &Outputs, optimise: bool) -> Result<Relocatable> {

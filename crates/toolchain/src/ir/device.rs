@@ -1,5 +1,6 @@
 //! The device side of a batch: which kernels are twins, and the modules for the optimiser and the back end.
 
+use engine::Digest;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -32,12 +33,25 @@ pub(crate) struct Shared {
     /// One family: one of each set of its twins, with all that they call.
     pub modules: Vec<(String, Plan)>,
     /// Kernels to optimise alone as well, for comparison.
-    pub samples: Vec<(String, Piece)>,
+    pub samples: Vec<(String, Plan)>,
 }
 
 /// For each kernel: its name, its twin's placeholder in the shared module, and its own names for that twin's parts.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Plan(Vec<(String, String, Names)>);
+
+impl Plan {
+    pub fn first_kernel(&self) -> Option<&str> {
+        self.0.first().map(|(name, ..)| name.as_str())
+    }
+}
+
+/// A kernel after the optimiser.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Optimised {
+    pub piece: Piece,
+    pub instructions: Digest,
+}
 
 /// A module for the back end, and the file with its [`Names`].
 #[derive(Clone, Serialize, Deserialize)]
@@ -155,11 +169,10 @@ fn share(module: &Module, kernels: &[Id]) -> Result<Vec<Shared>> {
             whole(&members).entities().filter(|(_, entity)| entity.kind == Kind::Function).count();
         let parts =
             members.chunks(members.len().div_ceil(functions.div_ceil(FUNCTIONS_PER_MODULE))).map(part);
-        let samples = samples
-            .iter()
-            .map(first)
-            .map(|kernel| Ok((symbol(kernel), piece(&Extract::of(module, &[kernel]))?)));
-        Ok(Shared { modules: parts.collect::<Result<_>>()?, samples: samples.collect::<Result<_>>()? })
+        Ok(Shared {
+            modules: parts.collect::<Result<_>>()?,
+            samples: samples.chunks(1).map(part).collect::<Result<_>>()?,
+        })
     };
     families(&Vec::from_iter(all.iter().map(|twins| twins.templates.clone())))
         .into_iter()
@@ -169,7 +182,7 @@ fn share(module: &Module, kernels: &[Id]) -> Result<Vec<Shared>> {
 
 /// A piece for each kernel that came out of the shared optimiser with everything inlined. A function that is still
 /// called may have been shaped by its other callers.
-pub(super) fn split_optimised(module: &Module, plan: &Plan) -> Result<Vec<(String, Piece)>> {
+pub(super) fn split_optimised(module: &Module, plan: &Plan) -> Result<Vec<(String, Optimised)>> {
     let mut pieces = Vec::new();
     for (name, twin, real) in &plan.0 {
         let Some(kernel) = module.global(twin) else { continue };
@@ -183,7 +196,9 @@ pub(super) fn split_optimised(module: &Module, plan: &Plan) -> Result<Vec<(Strin
                 .0
                 .into_iter()
                 .map(|(placeholder, shared)| (placeholder, real.restore(&shared)));
-            pieces.push((name.clone(), named_piece(&extract, &Names(names.collect()))?));
+            let text = extract.text(Naming::Placeholders);
+            let piece = piece(&text, &Names(names.collect()))?;
+            pieces.push((name.clone(), Optimised { piece, instructions: instructions(&text) }));
         }
     }
     Ok(pieces)
@@ -194,18 +209,34 @@ pub(super) fn split_units(module: &Module, units: &[Vec<String>]) -> Result<Vec<
     let split = |names: &Vec<String>| {
         let mut kernels: Vec<_> = names.iter().filter_map(|name| module.global(name)).collect();
         kernels.sort_unstable();
-        piece(&Extract::of(module, &kernels))
+        let extract = Extract::of(module, &kernels);
+        piece(&extract.text(Naming::Placeholders), &extract.names())
     };
     units.iter().map(split).collect()
 }
 
-fn piece(extract: &Extract) -> Result<Piece> {
-    named_piece(extract, &extract.names())
+fn piece(text: &[u8], names: &Names) -> Result<Piece> {
+    Ok(Piece { module: write_output(text, "ll")?, names: write_output(&serde_json::to_vec(names)?, "json")? })
 }
 
-fn named_piece(extract: &Extract, names: &Names) -> Result<Piece> {
-    Ok(Piece {
-        module: write_output(&extract.text(Naming::Placeholders), "ll")?,
-        names: write_output(&serde_json::to_vec(names)?, "json")?,
-    })
+/// A digest of a module's instructions, without the names of values, the attributes and the metadata.
+fn instructions(module: &[u8]) -> Digest {
+    let text = String::from_utf8_lossy(module);
+    let body =
+        text.lines().skip_while(|line| !line.starts_with("define ")).skip(1).take_while(|line| *line != "}");
+    let (mut numbers, mut normal) = (HashMap::default(), String::new());
+    for line in body.filter(|line| !line.starts_with("  uselistorder")) {
+        let line = line.split(", !").next().unwrap_or(line);
+        for word in line
+            .split([' ', ',', '(', ')', '[', ']'])
+            .filter(|word| !word.is_empty() && !word.starts_with('#'))
+        {
+            let next = numbers.len();
+            match word.strip_prefix('%').or(word.strip_suffix(':')) {
+                Some(name) => normal += &format!("%{} ", numbers.entry(name).or_insert(next)),
+                None => normal.extend([word, " "]),
+            }
+        }
+    }
+    Digest::of(normal)
 }

@@ -12,7 +12,7 @@ pub(super) type Templates<'t> = BTreeSet<&'t str>;
 pub(super) struct Family {
     /// Indices of kernels.
     pub members: Vec<usize>,
-    /// Between them they have every template of the family.
+    /// Any two templates that a member has, some sample has too.
     pub samples: Vec<usize>,
 }
 
@@ -38,18 +38,23 @@ pub(super) fn families(kernels: &[Templates]) -> Vec<Family> {
     sets.into_iter().filter_map(family).collect()
 }
 
-/// Greedy. Among equals it takes the last, which the optimiser meets after all the others have had their effect.
+/// A greedy cover. Pairs matter: in a mixed module, pooling changes for fp16 with indices, and for neither alone.
 fn cover(members: &[usize], kernels: &[Templates]) -> Vec<usize> {
-    let mut missing: Templates = members.iter().flat_map(|&member| &kernels[member]).copied().collect();
+    let users = |template: &&str| -> BTreeSet<usize> {
+        members.iter().copied().filter(|&member| kernels[member].contains(template)).collect()
+    };
+    let templates: Templates = members.iter().flat_map(|&member| &kernels[member]).copied().collect();
+    let features: BTreeSet<_> =
+        templates.iter().map(users).chain([members.iter().copied().collect()]).collect();
+    let pairs = features.iter().flat_map(|a| features.range(a.clone()..).map(move |b| a & b));
+    let mut missing: BTreeSet<_> = pairs.filter(|both| !both.is_empty()).collect();
     let mut samples = Vec::new();
-    while let Some(&best) =
-        members.iter().max_by_key(|&&member| kernels[member].intersection(&missing).count())
-    {
-        samples.push(best);
-        missing.retain(|template| !kernels[best].contains(template));
-        if missing.is_empty() {
-            break;
-        }
+    while !missing.is_empty() {
+        // Among equals the last, which the optimiser meets after all the others have had their effect.
+        samples.extend(
+            members.iter().max_by_key(|member| missing.iter().filter(|both| both.contains(member)).count()),
+        );
+        missing.retain(|both| !samples.iter().any(|sample| both.contains(sample)));
     }
     samples
 }
@@ -82,7 +87,7 @@ mod tests {
     }
 
     #[test]
-    fn every_template_of_a_family_is_in_a_sample() {
+    fn every_pair_of_templates_is_in_a_sample() {
         let kernels = |counts: &[(usize, &[&'static str])]| -> Vec<Templates> {
             counts
                 .iter()
@@ -93,5 +98,7 @@ mod tests {
         let found: Vec<_> = found.into_iter().map(|family| (family.members, family.samples)).collect();
         assert_eq!(found, [(vec![0, 1, 2, 3, 4, 5], vec![5]), (vec![6, 7, 8, 9, 10, 11], vec![10, 11])]);
         assert!(families(&kernels(&[(2, &["a"]), (2, &["b"])])).is_empty());
+        let grid = kernels(&[(3, &["a", "x"]), (3, &["a", "y"]), (3, &["b", "x"]), (3, &["b", "y"])]);
+        assert_eq!(families(&grid)[0].samples, [11, 8, 5, 2]);
     }
 }

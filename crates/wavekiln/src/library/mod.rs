@@ -221,3 +221,36 @@ fn beyond_reach(objects: &HashMap<String, Blob>, reach: u64) -> Result<Option<St
         )
     }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object_with_fat_binary_of(size: u64) -> Blob {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("a.s"), format!(".section .hip_fatbin,\"a\"\n.zero {size}\n"))
+            .unwrap();
+        assert!(
+            std::process::Command::new("clang++")
+                .args(["-c", "a.s"])
+                .current_dir(&folder)
+                .status()
+                .unwrap()
+                .success()
+        );
+        Blob::new(std::fs::read(folder.path().join("a.o")).unwrap())
+    }
+
+    #[test]
+    fn fat_binaries_beyond_reach_are_reported_with_the_largest_first() {
+        let objects = [("small.cpp", 1 << 10), ("large.cpp", 3 << 10)];
+        let objects = objects.map(|(name, size)| (name.to_owned(), object_with_fat_binary_of(size))).into();
+        assert_eq!(beyond_reach(&objects, (4 << 10) + 1).unwrap(), None);
+        let problem = beyond_reach(&objects, 4 << 10).unwrap().unwrap();
+        assert!(
+            problem.contains("3.0 KB  large.cpp\n    1.0 KB  small.cpp")
+                && problem.contains("--split-by-arch"),
+            "{problem}"
+        );
+    }
+}

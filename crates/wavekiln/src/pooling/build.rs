@@ -87,7 +87,7 @@ pub fn build(args: &Args, targets: &[Target], spaces: &[Vec<Kernel>], kernels: &
     })
 }
 
-/// Most of a kernel's templates depend on its dimension, and most of the rest on its tile. Twins differ only in the last.
+/// The tiles of one dimension and datatype make large families for the optimiser, and twins agree on all of this.
 fn affinity(kernel: &Kernel) -> Vec<String> {
     let Kernel { datatype, tile, traits } = kernel;
     vec![

@@ -117,7 +117,8 @@ impl Config {
 
     fn parse(text: &str) -> Result<Self> {
         let File { tile_config: tiles, trait_config: traits, .. } =
-            serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+            serde_json::from_str(text.trim_start_matches('\u{feff}'))
+                .map_err(|error| located(&error, text))?;
         let File { tile_config: default_tiles, trait_config: defaults, .. } =
             serde_json::from_str(DEFAULT_CONFIG)?;
         let sizes = tiles.in_order().into_iter().zip(default_tiles.in_order()).zip(TILE_KEYS).map(
@@ -138,6 +139,27 @@ impl Config {
             dimensions: distinct("pooling_dim", traits.pooling_dim.or(defaults.pooling_dim))?,
         })
     }
+}
+
+/// Serde's message with the line that it is about.
+fn located(error: &serde_json::Error, text: &str) -> anyhow::Error {
+    let line: String = text
+        .lines()
+        .nth(error.line().saturating_sub(1))
+        .unwrap_or_default()
+        .trim()
+        .chars()
+        .take(100)
+        .collect();
+    let hint = if error.is_data() {
+        ""
+    } else {
+        "\nhint: the file must be one JSON object, without comments or trailing commas"
+    };
+    anyhow::anyhow!(
+        "{}\n  {line}{hint}",
+        error.to_string().replace("i64", "a whole number").replace("i32", "a whole number")
+    )
 }
 
 impl Tiles {

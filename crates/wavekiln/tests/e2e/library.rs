@@ -90,6 +90,20 @@ fn sources_with_one_name_and_long_paths_all_reach_the_archive() {
 }
 
 #[test]
+fn keep_going_builds_every_other_source_and_reports_every_failure() {
+    let project = project();
+    project.source("src/bad1.cpp", "int first = nothing;");
+    project.source("src/bad2.cpp", "int second = nothing;");
+    let build = |sources: &str| {
+        format!(
+            "wavekiln lib {sources} -o x.a --arch gfx942 -j1 --batch 1 --explain --keep-going -- -DOFFSET=0 {LIGHT}"
+        )
+    };
+    project.fails(&build("src/*.cpp"), &["bad1.cpp:2:", "bad2.cpp:2:"]);
+    assert_eq!(project.run(&build("src/k*.cpp")).passes().len(), 0);
+}
+
+#[test]
 fn bad_input_is_refused_with_the_way_out() {
     let project = project();
     for (arguments, expected) in [

@@ -36,6 +36,8 @@ fn bad_input_is_refused_with_the_way_out() {
         (r#"{"tile_config": {"block_m": {"min": 1, "max": 2000000000}}}"#, "the range has over"),
         (r#"{"trait_config": {"reduce_op": {"values": ["sum"]}}}"#, "use one of max, min, avg"),
         ("{\n\"tile_config\": {},\n}", "line 3"),
+        (r#"{"tile_config": {"block_m": {"values": ["64"]}}}"#, "expected a whole number"),
+        ("// mine\n{}", "  // mine\nhint: the file must be one JSON object"),
     ] {
         project.write("configs/c.json", config);
         project.fails("POOLING_CONFIG_FILE=c.json wavekiln pooling --list", &["configs/c.json", expected]);
