@@ -25,6 +25,14 @@ impl Error {
         matches!(self, Self::WithBatch | Self::Engine(engine::Error::Stopped))
     }
 
+    /// For a command whose user has another way of saying where a missing thing is.
+    pub(crate) fn with_hint(self, hint: &'static str) -> Self {
+        match self {
+            Self::NotFound { what, tried, .. } => Self::NotFound { what, tried, hint },
+            other => other,
+        }
+    }
+
     /// A command ran and failed, so that another way of building the same thing may still work.
     pub(crate) fn is_command_failure(&self) -> bool {
         use engine::Error::{Failed, OutOfMemory};

@@ -245,6 +245,15 @@ impl Job {
         self.without_options(&["-main-file-name"]).with(["-main-file-name", name])
     }
 
+    /// Another command, of a program in the same folder that loads the same libraries.
+    pub fn sibling<'a>(&self, name: &str, args: impl IntoIterator<Item = &'a str>) -> Self {
+        let program = Path::new(&self.args[0]).with_file_name(name).display().to_string();
+        let mut job = self.clone();
+        job.files.extend((program != self.args[0]).then(|| program.clone()));
+        job.args = [program].into_iter().chain(args.into_iter().map(String::from)).collect();
+        job
+    }
+
     pub fn action(self, kind: &'static str, subject: impl Into<String>, estimate: Cost) -> Action {
         let mut reads = self.libraries.clone();
         reads.extend(

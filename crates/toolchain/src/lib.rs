@@ -1,9 +1,10 @@
-//! Finds ROCm and LLVM, and turns HIP sources into the engine's actions.
+//! Finds ROCm and LLVM, and turns HIP and OpenCL sources into the engine's actions.
 //!
 //! [`Toolchain::plan`] groups [`Unit`]s into [`Batch`]es, [`Batch::compile`] gives each unit the object that it would
 //! have had alone, and a [`Linker`] makes programs and libraries of them. No command line is hard-coded: clang's
 //! driver is asked for its jobs, and those are run.
 
+mod assemble;
 mod batch;
 mod chain;
 mod driver;
@@ -13,6 +14,7 @@ mod ir;
 mod job;
 mod launch;
 mod link;
+pub mod opencl;
 mod pass;
 mod passes;
 mod pipeline;

@@ -1,5 +1,6 @@
 //! What one set of flags makes the compiler do, and whether sources may be batched under them.
 
+use amdgpu::Target;
 use engine::Task;
 
 use crate::{
@@ -52,7 +53,7 @@ impl Setup {
             let message = "`-fgpu-rdc` leaves device code to be linked later, which wavekiln does not do; build without it";
             return Err(Error::Unsupported(message.to_owned()));
         }
-        check_code_object_version(&answer.jobs, flags)?;
+        check_code_object_version(&answer.jobs, &flags.targets)?;
 
         let mut notes = Vec::from_iter(answer.warnings.lines().map(String::from));
         let mut obstacle = answer.jobs.iter().find_map(obstacle);
@@ -121,11 +122,10 @@ fn obstacle(job: &Job) -> Option<String> {
 }
 
 /// Otherwise the back end crashes, after the whole front end has run.
-fn check_code_object_version(jobs: &[Job], flags: &Flags) -> Result<()> {
+pub(crate) fn check_code_object_version(jobs: &[Job], targets: &[Target]) -> Result<()> {
     const OPTION: &str = "-mcode-object-version=";
     let version: Option<u8> = jobs.iter().find_map(|job| job.find(&[OPTION])?[OPTION.len()..].parse().ok());
-    match flags
-        .targets
+    match targets
         .iter()
         .find(|target| version.is_some_and(|version| version < target.min_code_object_version()))
     {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use amdgpu::bundle::Format;
+use amdgpu::{Target, bundle::Format};
 use engine::Roots;
 
 use crate::{Error, Result};
@@ -28,12 +28,15 @@ pub struct Toolchain {
 pub const BASE_ROOT: &str = "base";
 /// The root under which actions find wavekiln's own binary.
 pub(crate) const SELF_ROOT: &str = "self";
+pub(crate) const DEFAULT_FOLDER: &str = "/opt/rocm";
+/// How the device libraries' names ended before ROCm 3.9.
+pub(crate) const OLD_LIBRARY_ENDING: &str = ".amdgcn.bc";
 
 impl Search {
     pub fn rocm(&self) -> Result<PathBuf> {
         const HEADER: &str = "include/hip/hip_runtime.h";
         let folders =
-            self.rocm.clone().map_or(vec!["/opt/rocm".into(), "/usr".into()], |folder| vec![folder]);
+            self.rocm.clone().map_or(vec![DEFAULT_FOLDER.into(), "/usr".into()], |folder| vec![folder]);
         let hint = "set ROCM_PATH to a ROCm installation, or run `make demo` to assemble one";
         let header = first_file("HIP", folders.iter().map(|folder| folder.join(HEADER)).collect(), hint)?;
         Ok(fs_err::canonicalize(ancestor(&header, 3))?)
@@ -57,6 +60,15 @@ impl Search {
     }
 
     pub fn device_libraries(&self, rocm: Option<&Path>, compiler: &Path) -> Result<PathBuf> {
+        self.folder_of_library("ocml", rocm, compiler)
+    }
+
+    pub(crate) fn folder_of_library(
+        &self,
+        name: &str,
+        rocm: Option<&Path>,
+        compiler: &Path,
+    ) -> Result<PathBuf> {
         let mut folders = Vec::from_iter(self.device_libraries.clone());
         if folders.is_empty() {
             let prefixes = ["", "lib/llvm", "llvm", "lib64", "lib", "lib/x86_64-linux-gnu"];
@@ -70,11 +82,10 @@ impl Search {
             folders.extend(parents.iter().map(|parent| parent.join("amdgcn/bitcode")));
         }
         let hint = "install ROCm's device libraries, or set HIP_DEVICE_LIB_PATH to their folder";
-        let library = first_file(
-            "the device libraries",
-            folders.iter().map(|folder| folder.join("ocml.bc")).collect(),
-            hint,
-        )?;
+        let mut files: Vec<_> = folders.iter().map(|folder| folder.join(format!("{name}.bc"))).collect();
+        let old_folder = self.device_libraries.clone().or(rocm.map(|rocm| rocm.join("lib")));
+        files.extend(old_folder.map(|folder| folder.join(format!("{name}{OLD_LIBRARY_ENDING}"))));
+        let library = first_file("the device libraries", files, hint)?;
         Ok(std::path::absolute(ancestor(&library, 1))?)
     }
 }
@@ -118,6 +129,11 @@ impl Toolchain {
 pub(crate) fn add_roots(roots: Roots, rocm: Option<&Path>, compiler: &Path) -> Result<Roots> {
     let roots = rocm.into_iter().fold(roots, |roots, rocm| roots.with("rocm", rocm));
     Ok(roots.with("llvm", llvm_folder(compiler)).with(SELF_ROOT, std::env::current_exe()?))
+}
+
+/// Makes the driver work for one GPU, with no host.
+pub(crate) fn device_arguments(target: &Target) -> [String; 2] {
+    ["--target=amdgcn-amd-amdhsa".to_owned(), format!("-mcpu={target}")]
 }
 
 /// The newest bundle format that this HIP can load, unless clang's own variable asks for another.

@@ -7,6 +7,7 @@ mod console;
 mod doctor;
 mod inspect;
 mod library;
+mod opencl;
 mod options;
 mod pooling;
 mod session;
@@ -29,6 +30,8 @@ enum Command {
     Lib(library::Args),
     /// Run a compiler through the cache, as ccache does, with each target cached by itself
     Cc(cc::Args),
+    /// Build OpenCL sources into a code object and assembly text for each target
+    Opencl(opencl::Args),
     /// List the targets and kernels in code objects, bundles, objects, archives, programs or folders
     Inspect(inspect::InspectArgs),
     /// Compare the kernels of two builds; exit 1 if they differ
@@ -66,6 +69,7 @@ fn main() -> ExitCode {
         Command::Shard(args) => shard::run(&args),
         Command::Lib(args) => library::run(&args),
         Command::Cc(args) => cc::run(args),
+        Command::Opencl(args) => opencl::run(&args),
         Command::Inspect(args) => inspect::inspect(&args),
         Command::Diff(args) => inspect::diff(&args),
         Command::Verify(args) => inspect::verify(&args),

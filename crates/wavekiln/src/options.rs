@@ -56,11 +56,23 @@ impl RunOptions {
 }
 
 #[derive(clap::Args, Clone)]
-#[command(next_help_heading = "Toolchain")]
-pub struct ToolchainOptions {
+pub struct RocmOption {
     /// The ROCm installation [default: /opt/rocm, then /usr]
     #[arg(long, env = "ROCM_PATH", value_name = "DIR", hide_env_values = true)]
     rocm: Option<String>,
+}
+
+impl RocmOption {
+    pub fn given(&self) -> Option<PathBuf> {
+        given(&self.rocm)
+    }
+}
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Toolchain")]
+pub struct ToolchainOptions {
+    #[command(flatten)]
+    rocm: RocmOption,
     /// The clang++ to use [default: ROCm's own, then the one on PATH]
     #[arg(long, env = "HIPCXX", value_name = "PATH", hide_env_values = true)]
     compiler: Option<String>,
@@ -72,7 +84,7 @@ pub struct ToolchainOptions {
 impl ToolchainOptions {
     pub fn search(&self) -> Search {
         Search {
-            rocm: given(&self.rocm),
+            rocm: self.rocm.given(),
             compiler: given(&self.compiler),
             device_libraries: given(&self.device_libraries),
         }
