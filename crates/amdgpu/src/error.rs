@@ -25,6 +25,9 @@ pub enum Error {
     #[error("damaged {what}: {reason}; rebuild it or restore it from a good copy")]
     Damaged { what: &'static str, reason: String },
 
+    #[error("prefetch `{label}` in `{function}`: {reason}")]
+    Prefetch { function: String, label: String, reason: String },
+
     /// The input is well formed, but is not of a kind that the operation takes.
     #[error("{0}")]
     Unsupported(String),

@@ -1,7 +1,7 @@
 //! The file formats of AMD GPU code: target ids, code objects and offload bundles.
 //!
 //! [`scan`] finds the code objects in a file or folder, and [`compare`] says whether two builds hold the same
-//! kernels. [`bundle`] and [`edit`] do the steps of a build that need no compiler.
+//! kernels. [`bundle`], [`edit`] and [`prefetch`] do the steps of a build that need no compiler.
 
 pub mod bundle;
 mod code_object;
@@ -10,6 +10,7 @@ pub mod edit;
 mod elf;
 mod error;
 mod metadata;
+pub mod prefetch;
 mod scan;
 mod target;
 

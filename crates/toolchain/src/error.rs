@@ -12,6 +12,8 @@ pub enum Error {
     NotFound { what: &'static str, tried: Vec<PathBuf>, hint: &'static str },
     #[error("`{compiler}` refuses the flags:\n{}", log.trim_end())]
     Refused { compiler: String, log: String },
+    #[error("{subject}: {cause}")]
+    Prefetch { subject: String, cause: amdgpu::Error },
     #[error("{0}")]
     Unsupported(String),
     /// The same failure stands for several units, and is reported with the first.
@@ -36,7 +38,7 @@ impl Error {
     /// A command ran and failed, so that another way of building the same thing may still work.
     pub(crate) fn is_command_failure(&self) -> bool {
         use engine::Error::{Failed, OutOfMemory};
-        matches!(self, Self::Engine(Failed { .. } | OutOfMemory { .. }))
+        matches!(self, Self::Engine(Failed { .. } | OutOfMemory { .. }) | Self::Prefetch { .. })
     }
 }
 

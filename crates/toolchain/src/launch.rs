@@ -8,13 +8,15 @@ use std::{
 use engine::{Blob, Cost, Key, Outputs, Roots, Task};
 
 use crate::{
-    Error, Result, chain, driver,
+    CodeChanges, Error, Result,
+    chain::{self, Chain},
+    driver,
     headers::{escape_for_make, parse_depfile},
     job::Job,
     pass::Input,
     passes::Passes,
     pipeline::{EARLY_INLINE_NOTE, keeps_costly_early_inline},
-    rocm,
+    prefetch, rocm,
     unit::short_hash,
 };
 
@@ -50,7 +52,8 @@ const SIDE_EFFECTS: [&str; 21] = [
 pub struct Launch {
     /// The compiler's absolute path, and its arguments.
     command: Vec<String>,
-    drop_early_inline: bool,
+    changes: CodeChanges,
+    is_compile: bool,
 }
 
 pub struct Launched {
@@ -61,8 +64,8 @@ pub struct Launched {
 }
 
 impl Launch {
-    /// `None` for a command that is plainly not a compile to an object.
-    pub fn new(compiler: &Path, args: &[String], drop_early_inline: bool) -> Option<Self> {
+    /// `None` for a command that plainly can run as it is.
+    pub fn new(compiler: &Path, args: &[String], changes: CodeChanges) -> Option<Self> {
         let compiler = rocm::program_candidates(compiler).into_iter().find(|path| path.is_file())?;
         let compiler = std::path::absolute(compiler).ok()?.into_os_string().into_string().ok()?;
         let may_compile = args.iter().any(|arg| arg == "-c" || arg.starts_with('@'));
@@ -70,8 +73,15 @@ impl Launch {
             ["-", "-v", "-H"].contains(&arg.as_str())
                 || NOT_A_COMPILE.iter().any(|start| arg.starts_with(start))
         };
-        (may_compile && !args.iter().any(is_other))
-            .then(|| Self { command: [&[compiler], args].concat(), drop_early_inline })
+        let is_compile = may_compile && !args.iter().any(is_other);
+        let may_need_patching = changes.prefetch
+            && args.iter().any(|arg| arg.starts_with('-') && arg.contains("gfx12"))
+            && !args.iter().any(|arg| arg == "-###");
+        (is_compile || may_need_patching).then(|| Self {
+            command: [&[compiler], args].concat(),
+            changes,
+            is_compile,
+        })
     }
 
     pub fn add_roots(&self, roots: Roots, rocm: Option<&Path>) -> Result<Roots> {
@@ -80,10 +90,21 @@ impl Launch {
 
     /// `None` if the command has to run as it is.
     pub fn run(&self, task: &Task) -> Result<Option<Launched>> {
+        let launched = if self.is_compile { self.serve(task)? } else { None };
+        let needs_patching =
+            || driver::ask(task, &self.command).is_ok_and(|answer| prefetch::is_needed(&answer.jobs));
+        if launched.is_none() && self.changes.prefetch && needs_patching() {
+            return Err(prefetch::impossible());
+        }
+        Ok(launched)
+    }
+
+    fn serve(&self, task: &Task) -> Result<Option<Launched>> {
         let roots = task.engine().roots();
         let key = driver::key(task, "launch", &self.command)?
             .with("wavekiln", crate::own_code(task)?)
-            .with("dropping early inlining", self.drop_early_inline)
+            .with("dropping early inlining", self.changes.drop_early_inline)
+            .with("patching prefetches", self.changes.prefetch)
             .with("the bundle format", format!("{:?}", rocm::compressed_format(None)))
             .with_all(
                 "the root",
@@ -105,7 +126,7 @@ impl Launch {
         let Some((source, destination)) = source_and_destination(&answer.jobs) else {
             return Ok(Outputs::default());
         };
-        if keeps_costly_early_inline(&mut answer, self.drop_early_inline) {
+        if keeps_costly_early_inline(&mut answer, self.changes.drop_early_inline) {
             // Once for each cache, and not once for each of a build's thousands of compiles.
             let told =
                 task.memo::<Error>(None, &Key::new("early inline note"), |_| Ok(Outputs::default()))?;
@@ -122,9 +143,11 @@ impl Launch {
         };
         let format = rocm::compressed_format(answer.rocm.as_deref().and_then(rocm::hip_version));
         let saves_temps = answer.jobs.iter().any(|job| job.find(&["-save-temps"]).is_some());
-        let (object, intermediates) = match Passes::recognise(&answer.jobs, format).filter(|_| !saves_temps) {
+        let (object, intermediates) = match Passes::recognise(&answer.jobs, format, self.changes.prefetch)
+            .filter(|_| !saves_temps)
+        {
             Some(passes) => (passes.compile(task, &input)?, Default::default()),
-            None => chain::compile(task, &answer.jobs, &input, format)?,
+            None => Chain::new(answer.jobs.clone(), format, self.changes.prefetch)?.compile(task, &input)?,
         };
 
         let mut outputs = Outputs {

@@ -18,8 +18,10 @@ pub mod opencl;
 mod pass;
 mod passes;
 mod pipeline;
+mod prefetch;
 mod preprocessed;
 mod rocm;
+pub mod saved_temps;
 mod source;
 mod unit;
 
@@ -29,7 +31,7 @@ pub use ir::{STEP_COMMAND, run_step};
 pub use launch::{Launch, Launched};
 pub use link::{Archiver, Linker};
 pub use rocm::{BASE_ROOT, Search, Toolchain};
-pub use unit::{Flags, Source, Unit};
+pub use unit::{CodeChanges, Flags, Source, Unit};
 
 /// For the key of a step that wavekiln's own code has a hand in.
 fn own_code(task: &engine::Task) -> Result<String> {

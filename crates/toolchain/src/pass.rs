@@ -106,7 +106,7 @@ impl Pass<'_> {
 
     fn has_the_text_of(self, task: &Task, other: &Job) -> Result<bool> {
         let fingerprint = |job: &Job| {
-            let job = job.clone().without(&["-emit-"]).with(["-E", "-dD", "-w"]);
+            let job = job.clone().without(&["-emit-", "-S"]).with(["-E", "-dD", "-w"]);
             let mut action = Pass { job: &job, ..self }.action();
             (action.kind, action.estimate) = ("preprocessor", Cost::new(0.3, 150));
             let text = |outputs: Outputs| {

@@ -4,13 +4,14 @@
 //! placeholder instead, which is replaced in its object afterwards, so that each pass is cached by itself.
 
 use amdgpu::{Target, bundle::Format};
-use engine::{Blob, Cost, Key, Task};
+use engine::{Blob, Cost, Key, Outputs, Task};
 
 use crate::{
     Result,
     headers::DEPFILE,
     job::Job,
     pass::{Input, OUTPUT, PLACEHOLDER, Pass, subject},
+    prefetch,
 };
 
 #[derive(Clone)]
@@ -26,6 +27,8 @@ pub(crate) struct Device {
     pub target: Target,
     pub compile: Job,
     link: Job,
+    /// Its instruction prefetches are to be patched.
+    pub prefetch: bool,
 }
 
 /// One source compiled alone.
@@ -41,7 +44,7 @@ pub(crate) struct Object {
 impl Passes {
     /// `None` unless the jobs are a compile and a link for each target, the bundler, and perhaps the host's compile.
     /// `compressed` is the format that `--offload-compress` should give.
-    pub fn recognise(jobs: &[Job], compressed: Format) -> Option<Self> {
+    pub fn recognise(jobs: &[Job], compressed: Format, prefetch: bool) -> Option<Self> {
         let (device_jobs, rest) =
             jobs.split_at(jobs.iter().position(|job| job.program_name().contains("offload-bundler"))?);
         let (bundler, host) = match rest {
@@ -68,6 +71,7 @@ impl Passes {
                 target,
                 compile: compile.clone(),
                 link,
+                prefetch: prefetch && prefetch::applies_to(compile),
             })
         };
         const EMBED: &str = "-fcuda-include-gpubinary";
@@ -94,9 +98,10 @@ impl Passes {
             || self.host.as_ref().map(|host| Pass { input, job: host, target: None }.run(task)).transpose(),
             || {
                 task.map(&self.devices, |device| -> Result<_> {
-                    let compiled =
-                        Pass { input, job: &device.compile, target: Some(&device.target) }.run(task)?;
-                    Ok((device.link(task, &input.subject, vec![compiled.file(OUTPUT)?.clone()])?, compiled))
+                    let mut compiled = device.compile_source(task, input)?;
+                    let linked = device.link(task, &input.subject, vec![compiled.file(OUTPUT)?.clone()])?;
+                    compiled.log += &linked.log;
+                    Ok((linked.file(OUTPUT)?.clone(), compiled))
                 })
             },
         );
@@ -129,16 +134,30 @@ impl Passes {
 const DEVICE_OBJECTS: &str = "wk-objects";
 
 impl Device {
+    fn compile_source(&self, task: &Task, input: &Input) -> Result<Outputs> {
+        let pass = Pass { input, job: &self.compile, target: Some(&self.target) };
+        if !self.prefetch {
+            return pass.run(task);
+        }
+        let subject = subject(&input.subject, pass.target);
+        Pass { job: &prefetch::printing(pass.job), ..pass }.run_then(
+            task,
+            &prefetch::refinement(task)?,
+            |task, outputs| prefetch::assemble(task, pass.job, &subject, OUTPUT, outputs),
+        )
+    }
+
     pub fn link_key(&self, task: &Task) -> Result<engine::Digest> {
-        Ok(task.key(&self.link.clone().action("", "", Cost::default()))?.digest())
+        let key = task.key(&self.link.clone().action("", "", Cost::default()))?;
+        Ok(key.with("patching prefetches", self.prefetch).digest())
     }
 
     /// Links relocatable objects into a code object.
-    pub fn link(&self, task: &Task, name: &str, objects: Vec<Blob>) -> Result<Blob> {
+    pub fn link(&self, task: &Task, name: &str, objects: Vec<Blob>) -> Result<Outputs> {
         let names: Vec<_> = (0..objects.len()).map(|index| format!("{index}.o")).collect();
         let job = self.link.clone().replacing(DEVICE_OBJECTS, &names).with(["--threads=1"]);
         let mut action = job.action("device link", subject(name, Some(&self.target)), Cost::new(0.02, 80));
         action.inputs.extend(names.into_iter().zip(objects));
-        Ok(task.run(&action)?.file(OUTPUT)?.clone())
+        if self.prefetch { prefetch::link(task, &action) } else { Ok(task.run(&action)?) }
     }
 }

@@ -4,7 +4,9 @@ use amdgpu::Target;
 use engine::Task;
 
 use crate::{
-    Error, Flags, Result, Toolchain, chain, driver,
+    CodeChanges, Error, Flags, Result, Toolchain,
+    chain::Chain,
+    driver,
     job::Job,
     pass::{Input, OUTPUT},
     passes::{Object, Passes},
@@ -31,7 +33,7 @@ const UNBATCHABLE: [(&[&str], &str); 6] = [
 
 pub(crate) enum Pipeline {
     Passes(Passes),
-    Chain(Vec<Job>, amdgpu::bundle::Format),
+    Chain(Chain),
 }
 
 pub(crate) struct Setup {
@@ -43,7 +45,7 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub fn new(task: &Task, toolchain: &Toolchain, flags: &Flags, drop_early_inline: bool) -> Result<Self> {
+    pub fn new(task: &Task, toolchain: &Toolchain, flags: &Flags, changes: CodeChanges) -> Result<Self> {
         let mut command = toolchain.driver();
         command.extend(flags.targets.iter().map(|target| format!("--offload-arch={target}")));
         command.extend(flags.args.iter().cloned());
@@ -57,13 +59,14 @@ impl Setup {
 
         let mut notes = Vec::from_iter(answer.warnings.lines().map(String::from));
         let mut obstacle = answer.jobs.iter().find_map(obstacle);
-        if keeps_costly_early_inline(&mut answer, drop_early_inline) {
+        if keeps_costly_early_inline(&mut answer, changes.drop_early_inline) {
             notes.push(EARLY_INLINE_NOTE.to_owned());
             obstacle = Some("`-amdgpu-early-inline-all` would change its kernels in a batch".to_owned());
         }
-        let pipeline = match Passes::recognise(&answer.jobs, toolchain.compressed_format()) {
+        let format = toolchain.compressed_format();
+        let pipeline = match Passes::recognise(&answer.jobs, format, changes.prefetch) {
             Some(passes) => Pipeline::Passes(passes),
-            None => Pipeline::Chain(answer.jobs, toolchain.compressed_format()),
+            None => Pipeline::Chain(Chain::new(answer.jobs, format, changes.prefetch)?),
         };
         if !matches!(pipeline, Pipeline::Passes(Passes { host: Some(_), .. })) {
             obstacle = Some(
@@ -76,7 +79,7 @@ impl Setup {
     pub fn compile_alone(&self, task: &Task, input: &Input) -> Result<Object> {
         match &self.pipeline {
             Pipeline::Passes(passes) => passes.compile(task, input),
-            Pipeline::Chain(jobs, format) => Ok(chain::compile(task, jobs, input, *format)?.0),
+            Pipeline::Chain(chain) => Ok(chain.compile(task, input)?.0),
         }
     }
 }

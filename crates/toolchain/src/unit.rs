@@ -32,6 +32,15 @@ pub struct Flags {
     pub product: String,
 }
 
+/// What wavekiln does to the machine code beyond the compiler's flags.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CodeChanges {
+    /// Leave out `-amdgpu-early-inline-all` where it would make the compiler quadratic.
+    pub drop_early_inline: bool,
+    /// Patch the instruction prefetches.
+    pub prefetch: bool,
+}
+
 impl Unit {
     /// Clang's own id changes with the output path and the targets, which would defeat caching per target.
     pub(crate) fn cuid(&self) -> String {

@@ -27,9 +27,7 @@ pub struct Args {
 pub fn run(mut args: Args) -> Result<()> {
     let (compiler, rest) = args.command.split_first().context("no compiler given")?;
     let text: Option<Vec<String>> = rest.iter().map(|arg| Some(arg.to_str()?.to_owned())).collect();
-    if let Some(launch) =
-        text.and_then(|text| Launch::new(compiler.as_ref(), &text, args.code.drop_early_inline))
-    {
+    if let Some(launch) = text.and_then(|text| Launch::new(compiler.as_ref(), &text, args.code.changes())) {
         // The build tool counts this process as one job, and only its jobserver can grant more.
         args.run.jobs = args.run.jobs.or((!session::has_jobserver()).then_some(std::num::NonZeroUsize::MIN));
         if compile(&args.run, &launch)? {

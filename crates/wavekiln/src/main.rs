@@ -10,6 +10,7 @@ mod library;
 mod opencl;
 mod options;
 mod pooling;
+mod prefetch;
 mod session;
 mod shard;
 mod size;
@@ -30,6 +31,8 @@ enum Command {
     Lib(library::Args),
     /// Run a compiler through the cache, as ccache does, with each target cached by itself
     Cc(cc::Args),
+    /// Patch the instruction prefetches of a CMake target that was built with `--save-temps`
+    Prefetch(prefetch::Args),
     /// Build OpenCL sources into a code object and assembly text for each target
     Opencl(opencl::Args),
     /// List the targets and kernels in code objects, bundles, objects, archives, programs or folders
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
         Command::Shard(args) => shard::run(&args),
         Command::Lib(args) => library::run(&args),
         Command::Cc(args) => cc::run(args),
+        Command::Prefetch(args) => prefetch::run(&args),
         Command::Opencl(args) => opencl::run(&args),
         Command::Inspect(args) => inspect::inspect(&args),
         Command::Diff(args) => inspect::diff(&args),

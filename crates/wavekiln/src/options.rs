@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use amdgpu::Target;
 use anyhow::{Context, Result};
-use toolchain::{Batching, Search};
+use toolchain::{Batching, CodeChanges, Search};
 
 use crate::size;
 
@@ -50,6 +50,10 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
+    pub fn job_count(&self) -> usize {
+        self.jobs.or(std::thread::available_parallelism().ok()).map_or(1, Into::into)
+    }
+
     pub fn base(&self) -> Result<PathBuf> {
         Ok(given(&self.base).map_or_else(std::env::current_dir, fs_err::canonicalize)?)
     }
@@ -127,16 +131,21 @@ pub struct BatchOptions {
 pub struct CodeOptions {
     /// Leave out `-mllvm -amdgpu-early-inline-all=true` where it would make the compiler very slow
     #[arg(long, env = "WAVEKILN_DROP_EARLY_INLINE", value_parser = clap::builder::FalseyValueParser::new())]
-    pub drop_early_inline: bool,
+    drop_early_inline: bool,
+    /// Fill in the offsets of marked `s_prefetch_inst_pc_rel` instructions in gfx12 code
+    #[arg(long, env = "WAVEKILN_PREFETCH", value_parser = clap::builder::FalseyValueParser::new())]
+    prefetch: bool,
+}
+
+impl CodeOptions {
+    pub fn changes(&self) -> CodeChanges {
+        CodeChanges { drop_early_inline: self.drop_early_inline, prefetch: self.prefetch }
+    }
 }
 
 impl BatchOptions {
     pub fn batching(&self) -> Batching {
-        Batching {
-            size: self.batch.map(Into::into),
-            exact: self.exact,
-            drop_early_inline: self.code.drop_early_inline,
-        }
+        Batching { size: self.batch.map(Into::into), exact: self.exact, changes: self.code.changes() }
     }
 }
 

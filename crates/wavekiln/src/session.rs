@@ -47,7 +47,7 @@ impl Session {
             cache: options.cache.folder()?,
             cache_limit: options.cache.cache_size,
             roots: roots.with(toolchain::BASE_ROOT, options.base()?),
-            jobs: options.jobs.or(std::thread::available_parallelism().ok()).map_or(1, Into::into),
+            jobs: options.job_count(),
             memory: options.memory.unwrap_or_else(engine::available_memory),
             jobserver: JOBSERVER.get().cloned().flatten(),
             keep_going: options.keep_going,

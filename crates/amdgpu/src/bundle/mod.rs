@@ -20,6 +20,17 @@ pub enum Format {
     Compressed3,
 }
 
+impl Format {
+    /// The format in which to write `bundle` again.
+    pub fn of(bundle: &[u8]) -> Self {
+        match bundle.strip_prefix(compressed::MAGIC) {
+            None => Self::Plain,
+            Some([3, ..]) => Self::Compressed3,
+            Some(_) => Self::Compressed2,
+        }
+    }
+}
+
 /// Makes the fat binary that clang's HIP driver would. The entries are sorted by target, as the driver's are.
 pub fn write(entries: &[(Target, &[u8])], format: Format) -> Result<Vec<u8>> {
     let mut sorted = Vec::from_iter(entries);

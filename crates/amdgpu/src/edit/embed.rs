@@ -40,6 +40,12 @@ pub fn embed_fat_binary(host_object: &[u8], fat_binary: &[u8]) -> Result<Vec<u8>
     Ok(output.write())
 }
 
+/// The contents of a host object's `.hip_fatbin`, if it has one.
+pub fn fat_binary(host_object: &[u8]) -> Result<Option<&[u8]>> {
+    let elf = Elf::parse(host_object)?;
+    elf.sections.section_by_name(LE, FAT_BINARY_SECTION).map(|(_, section)| elf.contents(section)).transpose()
+}
+
 /// The bytes of GPU code that a host object brings to a link.
 pub fn fat_binary_size(host_object: &[u8]) -> Result<u64> {
     let elf = Elf::parse(host_object)?;

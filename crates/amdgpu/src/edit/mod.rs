@@ -5,6 +5,6 @@ mod merge;
 mod relocatable;
 mod rename;
 
-pub use embed::{embed_fat_binary, fat_binary_size};
+pub use embed::{embed_fat_binary, fat_binary, fat_binary_size};
 pub use merge::merge_metadata;
 pub use rename::rename;

@@ -8,7 +8,10 @@
 
 use std::collections::HashMap;
 
-use amdgpu::CodeObject;
+use amdgpu::{
+    CodeObject,
+    prefetch::{has_markers, sites},
+};
 use engine::{Action, Blob, Outputs, Task};
 
 use super::{Share, step, unless_it_fails};
@@ -19,8 +22,10 @@ use crate::{
         device::{Piece, Plan, PlanReply, PlanRequest, Shared},
         names::Names,
     },
+    job::Job,
     pass::{Input, OUTPUT, Pass, subject},
     passes::Device,
+    prefetch,
 };
 
 /// Keeps the order of each value's uses, which some passes follow.
@@ -68,7 +73,7 @@ impl BackEnd<'_> {
         let request = Request::PlanDevice(request);
         let key = self
             .task
-            .key(&self.action("", "", module, true))?
+            .key(&self.action(&self.job(true), "", "", module))?
             .with("wavekiln", crate::own_code(self.task)?)
             .with("the link", self.device.link_key(self.task)?)
             .with("the request", engine::Digest::of(serde_json::to_vec(&request)?))
@@ -177,7 +182,8 @@ impl BackEnd<'_> {
                 return Ok(Err("the sample kernel calls a function".to_owned()));
             };
             let together = self.generate(&sample, piece, &optimised.files, false)?;
-            if CodeObject::parse(&together.0)?.kernels != CodeObject::parse(&alone?.0)?.kernels {
+            let code = |object: &[u8]| Ok::<_, Error>((CodeObject::parse(object)?.kernels, sites(object)?));
+            if code(&together.0)? != code(&alone?.0)? {
                 return Ok(Err(format!("a shared optimiser changed the sample kernel `{name}`")));
             }
         }
@@ -185,7 +191,7 @@ impl BackEnd<'_> {
     }
 
     fn optimise(self, module: &Blob, plan: &Plan) -> Result<(Vec<(String, Piece)>, Outputs)> {
-        let mut action = self.action("optimiser", self.subject, module, true);
+        let mut action = self.action(&self.job(true), "optimiser", self.subject, module);
         action.args.iter_mut().filter(|arg| *arg == "-emit-obj").for_each(|arg| "-emit-llvm".clone_into(arg));
         action.args.insert(2, USE_LISTS.to_owned());
         let optimised = self.task.run_then(&action, "packed", |outputs| step::pack(self.task, outputs))?;
@@ -196,7 +202,13 @@ impl BackEnd<'_> {
 
     fn generate(self, name: &str, piece: &Piece, files: &Outputs, optimise: bool) -> Result<Relocatable> {
         let kind = if optimise { "optimiser and back end" } else { "back end" };
-        let compiled = self.task.run(&self.action(kind, name, files.file(&piece.module)?, optimise))?;
+        let (job, module) = (self.job(optimise), files.file(&piece.module)?);
+        let action = |job: &Job| self.action(job, kind, name, module);
+        let compiled = if self.device.prefetch && has_markers(&module.bytes()?) {
+            prefetch::run(self.task, &job, action)?
+        } else {
+            self.task.run(&action(&job))?
+        };
         let names: Names = serde_json::from_slice(&files.file(&piece.names)?.bytes()?)?;
         let restore = |text: &str| Some(names.restore(text)).filter(|restored| restored != text);
         Ok((amdgpu::edit::rename(&compiled.file(OUTPUT)?.bytes()?, restore)?, names.restore(&compiled.log)))
@@ -207,12 +219,16 @@ impl BackEnd<'_> {
         if objects.len() > 1 {
             amdgpu::edit::merge_metadata(&mut objects)?;
         }
-        Ok((self.device.link(self.task, name, objects.into_iter().map(Blob::new).collect())?, log))
+        let linked = self.device.link(self.task, name, objects.into_iter().map(Blob::new).collect())?;
+        Ok((linked.file(OUTPUT)?.clone(), log + &linked.log))
     }
 
-    fn action(self, kind: &'static str, name: &str, module: &Blob, optimise: bool) -> Action {
-        let job = self.device.compile.clone().with((!optimise).then_some("-disable-llvm-passes"));
-        step::from_ir(&job, kind, self.label(name), module, step::estimate(module, 1.5))
+    fn job(self, optimise: bool) -> Job {
+        self.device.compile.clone().with((!optimise).then_some("-disable-llvm-passes"))
+    }
+
+    fn action(self, job: &Job, kind: &'static str, name: &str, module: &Blob) -> Action {
+        step::from_ir(job, kind, self.label(name), module, step::estimate(module, 1.5))
     }
 
     fn split<Reply: serde::de::DeserializeOwned>(

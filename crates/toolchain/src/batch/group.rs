@@ -15,7 +15,7 @@ use super::{
     Batch, alone_note,
     member::{BATCH_WEIGHT, Families, Member, Parts},
 };
-use crate::{Flags, Result, Source, Toolchain, Unit, pipeline::Setup};
+use crate::{CodeChanges, Flags, Result, Source, Toolchain, Unit, pipeline::Setup};
 
 #[derive(Clone, Debug, Default)]
 pub struct Batching {
@@ -23,8 +23,7 @@ pub struct Batching {
     pub size: Option<usize>,
     /// Never share the optimiser between units.
     pub exact: bool,
-    /// Leave out `-amdgpu-early-inline-all` where it would make the compiler quadratic.
-    pub drop_early_inline: bool,
+    pub changes: CodeChanges,
 }
 
 /// The same shard of this many families makes a batch by itself. Different shards have different tiles, and adding
@@ -48,8 +47,8 @@ impl Toolchain {
             })
         };
         let units: Vec<_> = units.into_iter().map(|unit| (place(&unit.flags), unit)).collect();
-        let setups = task
-            .map(&distinct, |flags| Setup::new(task, self, flags, batching.drop_early_inline).map(Arc::new));
+        let setups =
+            task.map(&distinct, |flags| Setup::new(task, self, flags, batching.changes).map(Arc::new));
         let setups = setups.into_iter().collect::<Result<Vec<_>>>()?;
 
         let mut batches = Vec::new();
