@@ -6,6 +6,7 @@ mod bundles;
 mod code_objects;
 mod comparisons;
 mod edits;
+mod prefetches;
 mod scans;
 mod support;
 mod targets;

@@ -1,0 +1,54 @@
+//! rocrtst's three kernels for four targets, beside its own CMake project and beside that project's bare commands.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::{
+    ck::variable,
+    measure::{Bench, Measure, print_row},
+};
+
+const TARGETS: &str = "gfx803 gfx900 gfx942 gfx1201";
+const KERNELS: [&str; 3] = ["read", "write", "binary_search"];
+const RUNS: usize = 7;
+
+pub fn run(bench: &Bench) -> Result<()> {
+    let (rocm, sources) = (variable("ROCM_PATH")?, variable("ROCRTST_DIR")?);
+    let with_toolchain = |mut command: Command| {
+        command.env("LLVM_DIR", format!("{rocm}/llvm/bin")).env("OCL_BITCODE_DIR", format!("{rocm}/amdgcn/bitcode"));
+        command
+    };
+    let mut cmake = with_toolchain(bench.command("cmake"));
+    bench.run(cmake.args(["-S", &sources, "-B", "recipe", &format!("-DDEV_LIST={TARGETS}")]))?;
+    let make = || {
+        let mut make = bench.command("make");
+        make.args(["-C", "recipe", &bench.jobs]);
+        make
+    };
+    let log = bench.run(&mut make())?;
+    let compiles: Vec<_> = log.lines().filter(|line| line.contains("-finclude-default-header")).collect();
+    bench.write("commands", compiles.join("\n"))?;
+
+    let mut ours = with_toolchain(bench.wavekiln()?);
+    ours.args(["opencl", "--arch", TARGETS, "--out", "ours", &bench.jobs]);
+    ours.args(KERNELS.map(|name| format!("{sources}/{name}_kernel.cl")));
+    let mut bare = bench.command("xargs");
+    bare.args(["-a", "commands", "-d", "\n", "-n1", &bench.jobs.replace("-j", "-P"), "sh", "-c"]);
+    let mut sides = [const { Vec::new() }; 4];
+    for _ in 0..RUNS {
+        for folder in ["cache", "ours"] {
+            let _ = std::fs::remove_dir_all(bench.path(folder));
+        }
+        // The recipe compiles everything every time, so its first run and its second are the same.
+        sides[0].push(bench.time(&mut make())?);
+        sides[1].push(bench.time(&mut ours)?);
+        sides[2].push(bench.time(&mut bare)?);
+        sides[3].push(bench.time(&mut ours)?);
+    }
+    let [recipe, cold, bare, again] = sides.map(Measure::median);
+    print_row("OpenCL, cold", recipe, cold);
+    print_row("OpenCL, cold, against the recipe's compiler commands alone", bare, cold);
+    print_row("OpenCL, second run", recipe, again);
+    bench.compare("OpenCL", "recipe", "ours")
+}
