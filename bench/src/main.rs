@@ -7,6 +7,7 @@ mod ck;
 mod launcher;
 mod libraries;
 mod measure;
+mod opencl;
 mod pooling;
 
 use anyhow::{Result, ensure};
@@ -24,6 +25,8 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("fmha-128", libraries::fmha_128),
     ("fmha-backward", libraries::fmha_backward),
     ("launcher", launcher::run),
+    ("prefetch", launcher::prefetch),
+    ("opencl", opencl::run),
 ];
 
 fn main() -> Result<()> {

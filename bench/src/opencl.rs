@@ -16,7 +16,9 @@ const RUNS: usize = 7;
 pub fn run(bench: &Bench) -> Result<()> {
     let (rocm, sources) = (variable("ROCM_PATH")?, variable("ROCRTST_DIR")?);
     let with_toolchain = |mut command: Command| {
-        command.env("LLVM_DIR", format!("{rocm}/llvm/bin")).env("OCL_BITCODE_DIR", format!("{rocm}/amdgcn/bitcode"));
+        command
+            .env("LLVM_DIR", format!("{rocm}/llvm/bin"))
+            .env("OCL_BITCODE_DIR", format!("{rocm}/amdgcn/bitcode"));
         command
     };
     let mut cmake = with_toolchain(bench.command("cmake"));

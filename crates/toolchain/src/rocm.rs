@@ -29,8 +29,8 @@ pub const BASE_ROOT: &str = "base";
 /// The root under which actions find wavekiln's own binary.
 pub(crate) const SELF_ROOT: &str = "self";
 pub(crate) const DEFAULT_FOLDER: &str = "/opt/rocm";
-/// How the device libraries' names ended before ROCm 3.9.
-pub(crate) const OLD_LIBRARY_ENDING: &str = ".amdgcn.bc";
+/// How the device libraries' names ended in early releases. Clang's driver still knows it.
+const OLD_LIBRARY_ENDING: &str = ".amdgcn.bc";
 
 impl Search {
     pub fn rocm(&self) -> Result<PathBuf> {

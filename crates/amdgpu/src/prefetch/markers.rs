@@ -17,6 +17,12 @@ const PREFETCH: &str = "[ck_prefetch]";
 const LABEL: &str = "[ck_label]";
 const INSTRUCTION: &str = "s_prefetch_inst_pc_rel";
 
+/// How the lines start that a target passes over. Inline assembly can make an instruction of any other directive.
+const NO_INSTRUCTION: [&str; 7] = [".p2align", ".align", ".balign", ".loc", ".file", ".cfi_", "#"];
+/// Between these directives, a line may be assembled any number of times.
+const OPENING: [&str; 4] = [".rep", ".irp", ".macro", ".if"];
+const CLOSING: [&str; 3] = [".endr", ".endm", ".endif"];
+
 /// Whether assembly text or IR may hold a marker.
 pub fn has_markers(text: &[u8]) -> bool {
     [PREFETCH, LABEL].iter().any(|tag| memchr::memmem::find(text, tag.as_bytes()).is_some())
@@ -27,7 +33,7 @@ pub fn annotate(assembly: &str) -> Result<String> {
     let (mut rows, mut function, mut place) = (Vec::new(), None, 0);
     for line in assembly.split_inclusive('\n') {
         let (code, comment) = line.split_once(';').unwrap_or((line, ""));
-        let code = code.trim();
+        let code = code.split_once("//").map_or(code, |(code, _)| code).trim();
         let operand =
             |directive| Some(code.strip_prefix(directive)?.split(',').next()?.trim().trim_matches('"'));
         if let Some(name) = operand(".type").filter(|_| code.ends_with("@function")) {
@@ -73,6 +79,8 @@ struct Function<'a> {
     /// The rows whose target is the next instruction, which may lie beyond alignment padding.
     awaiting_instruction: Vec<usize>,
     block: Block,
+    /// How many [`OPENING`] directives are open.
+    depth: i32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -88,9 +96,11 @@ impl<'a> Function<'a> {
         if code.starts_with(".LBB") {
             self.block = Block::Empty;
         }
-        if code.is_empty() || code.starts_with(['.', '/', '#']) || code.ends_with(':') {
+        let starts_with_any = |starts: &[&str]| starts.iter().any(|start| code.starts_with(start));
+        if code.is_empty() || code.ends_with(':') || starts_with_any(&NO_INSTRUCTION) {
             return Ok(());
         }
+        self.depth += i32::from(starts_with_any(&OPENING)) - i32::from(starts_with_any(&CLOSING));
         if let Block::Empty = self.block {
             self.block = Block::StartsAt(place);
         }
@@ -105,6 +115,11 @@ impl<'a> Function<'a> {
 
     fn read_marker(&mut self, marker: Marker<'a>) -> Result<()> {
         self.require_instruction()?;
+        if self.depth > 0 {
+            let reason =
+                "the marker is inside `.rept`, `.macro` or `.if`; repeat or choose it in C++ instead";
+            return Err(marker.error(self.name, reason.to_owned()));
+        }
         match marker.parse().map_err(|reason| marker.error(self.name, reason))? {
             Meaning::Prefetch(label, request) => self.announced = Some((label, request)),
             Meaning::Label { label, is_block_entry } => {

@@ -9,9 +9,19 @@ use crate::support::{Lab, assert_error, corrupted, seeded};
 enum Item {
     /// Instructions of 4 bytes, and then one of 12.
     Code(i64),
-    Block { is_aligned: bool },
-    Label { name: u8, mode: u8 },
-    Prefetch { name: u8, is_backward: bool, offset: i64, lines: i64 },
+    Block {
+        is_aligned: bool,
+    },
+    Label {
+        name: u8,
+        mode: u8,
+    },
+    Prefetch {
+        name: u8,
+        is_backward: bool,
+        offset: i64,
+        lines: i64,
+    },
 }
 
 fn item() -> impl Strategy<Value = Item> {
@@ -51,7 +61,8 @@ fn expected(items: &[Item], addresses: &[i64], site: usize) -> String {
     let Item::Prefetch { name, is_backward, offset, lines } = items[site] else { unreachable!() };
     let (pc, end) = (addresses[site + 1], addresses[items.len() + 1]);
     let first_instruction = |from: usize| {
-        let found = (from..items.len()).find(|&at| matches!(items[at], Item::Code(_) | Item::Prefetch { .. }));
+        let found =
+            (from..items.len()).find(|&at| matches!(items[at], Item::Code(_) | Item::Prefetch { .. }));
         addresses[found.unwrap_or(items.len())]
     };
     let label = (site..items.len()).find_map(|at| match items[at] {
@@ -80,12 +91,17 @@ fn program(functions: &[Vec<Item>], is_patched: bool) -> String {
         let addresses = addresses(items, start);
         let lines = items.iter().enumerate().map(|(index, item)| match *item {
             Item::Code(count) => "s_nop 1\n".repeat(count as usize) + "v_fma_f32 v0, v1, v2, 0x12345678",
-            Item::Block { is_aligned } => format!(".p2align {}\n.LBB{number}_{index}: ; a block", if is_aligned { 6 } else { 2 }),
+            Item::Block { is_aligned } => {
+                format!(".p2align {}\n.LBB{number}_{index}: ; a block", if is_aligned { 6 } else { 2 })
+            }
             Item::Label { name, mode } => format!("\t; [ck_label] name=l{name} mode={mode}"),
             Item::Prefetch { .. } if is_patched => expected(items, &addresses, index),
             Item::Prefetch { name, is_backward, offset, lines } => {
                 let direction = if is_backward { "backward" } else { "forward" };
-                format!("; [ck_prefetch] name=l{name} dir={direction} offset={offset}\n{}", instruction(0, lines))
+                format!(
+                    "; [ck_prefetch] name=l{name} dir={direction} offset={offset}\n{}",
+                    instruction(0, lines)
+                )
             }
         });
         text += &function(&format!("f{number}"), &lines.collect::<Vec<_>>().join("\n"));
@@ -145,6 +161,7 @@ fn a_bad_marker_names_its_function_and_label() {
         assert_error(annotate(), "prefetch `a` in `f`: ");
         assert_error(annotate(), reason);
     }
+    assert_error(prefetch::annotate(&function("f", ".rept 2\n; [ck_label] name=a\n.endr")), "inside `.rept`");
     let in_a_string = ".asciz \"; [ck_label] name=\"\n";
     assert_eq!(prefetch::annotate(in_a_string).unwrap(), in_a_string);
 }

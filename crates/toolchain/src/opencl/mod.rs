@@ -14,7 +14,7 @@ use crate::{
     job::Job,
     pass::{Input, OUTPUT, Pass, subject},
     pipeline::check_code_object_version,
-    rocm::{self, OLD_LIBRARY_ENDING},
+    rocm,
 };
 
 const ASSEMBLY: &str = "assembly";
@@ -60,20 +60,20 @@ impl Compiler {
     }
 
     pub fn pipeline(&self, task: &Task, target: &Target, flags: &[String]) -> Result<Pipeline> {
-        let ask = |libraries: &[String]| {
-            let mut command = vec![self.clang.display().to_string()];
-            command.extend(rocm::device_arguments(target));
-            command.extend(["-Xclang", "-finclude-default-header"].map(String::from));
-            command.extend_from_slice(libraries);
-            command.extend_from_slice(flags);
-            command.extend(["-x", "cl", "/dev/null", "-o", OUTPUT].map(String::from));
-            driver::ask(task, &command)
-        };
-        let answer = match ask(&[format!("--rocm-device-lib-path={}", self.device_libraries.display())]) {
-            // The driver knows the old names too, but insists on control files that an old release may lack.
-            Err(Error::Refused { .. }) if self.old_library("opencl").is_file() => ask(&self.old_libraries())?,
-            other => other?,
-        };
+        let libraries = self.device_libraries.display();
+        let mut command =
+            vec![self.clang.display().to_string(), format!("--rocm-device-lib-path={libraries}")];
+        command.extend(rocm::device_arguments(target));
+        command.extend(["-Xclang", "-finclude-default-header"].map(String::from));
+        command.extend_from_slice(flags);
+        command.extend(["-x", "cl", "/dev/null", "-o", OUTPUT].map(String::from));
+        let answer = driver::ask(task, &command).map_err(|error| match error {
+            Error::Refused { log, .. } if log.contains("cannot find ROCm device library") => Error::Unsupported(format!(
+                "`{libraries}` lacks a device library for `{target}`:\n{log}hint: set OCL_BITCODE_DIR to a folder \
+                 that also has `ocml`, `ockl` and the `oclc_*` files for this target"
+            )),
+            other => other,
+        })?;
         check_code_object_version(&answer.jobs, std::slice::from_ref(target))?;
         match &answer.jobs[..] {
             [compile, link] if compile.has("-emit-obj") => Ok(Pipeline {
@@ -88,18 +88,6 @@ impl Compiler {
                     .to_owned(),
             )),
         }
-    }
-
-    fn old_library(&self, name: &str) -> PathBuf {
-        self.device_libraries.join(format!("{name}{OLD_LIBRARY_ENDING}"))
-    }
-
-    fn old_libraries(&self) -> Vec<String> {
-        let link = |name| {
-            ["-Xclang", "-mlink-bitcode-file", "-Xclang", &self.old_library(name).to_string_lossy()]
-                .map(String::from)
-        };
-        ["opencl", "ockl", "ocml"].into_iter().flat_map(link).chain(["-nogpulib".to_owned()]).collect()
     }
 }
 

@@ -39,17 +39,26 @@ fn recipe(project: &Project, source: &str, targets: &[&str], flags: &str) {
 fn rocrtsts_kernels_are_the_recipes_and_a_second_run_compiles_nothing() {
     let project = Project::new();
     let environment = format!("export LLVM_DIR=\"$ROCM_PATH/llvm/bin\" OCL_BITCODE_DIR={BITCODE}");
-    let build = format!("{environment}; wavekiln opencl \"$ROCRTST_DIR\"/*.cl --arch {} --out out --explain", TARGETS.join(","));
+    let build = format!(
+        "{environment}; wavekiln opencl \"$ROCRTST_DIR\"/*.cl --arch {} --out out --explain",
+        TARGETS.join(",")
+    );
     let first = project.run(&build);
     // One front end for each source, and one cut of the library for each set of builtins.
     assert_eq!((first.steps("front end"), first.steps("builtins")), (3, 2), "{}", first.stderr);
     assert!(project.run(&build).stderr.starts_with("12 code objects in out, all from the cache"));
 
-    project.run(&format!("{environment}; cmake -S \"$ROCRTST_DIR\" -B plain '-DDEV_LIST={}'; make -C plain", TARGETS.join(" ")));
+    // The recipe cannot build in a folder whose name has a space.
+    project.run(&format!(
+        "{environment}; cmake -S \"$ROCRTST_DIR\" -B ../plain '-DDEV_LIST={}'; make -C ../plain; mv ../plain .",
+        TARGETS.join(" ")
+    ));
     let files = |folder| project.run(&format!("cd {folder}; ls gfx*/*")).stdout;
     assert_eq!(files("out"), files("plain"));
     assert_eq!(project.same_kernels("plain", "out"), 20);
-    project.run("for f in $(cd out; ls */*.asm); do sed s/amdgcn-amdh-/amdgcn-amd-/ plain/$f | diff - out/$f; done");
+    project.run(
+        "for f in $(cd out; ls */*.asm); do sed s/amdgcn-amdh-/amdgcn-amd-/ plain/$f | diff - out/$f; done",
+    );
 
     project.write("comgr.py", include_str!("comgr.py"));
     let read = project.run("python3 comgr.py \"$COMGR_LIB\" out/*/*.hsaco").stdout;
@@ -77,11 +86,15 @@ fn maths_images_atomics_and_local_memory_are_the_recipes() {
 #[test]
 fn each_target_gets_the_builtins_that_it_calls_and_the_flags() {
     let project = Project::new();
-    project.write("include/pick.h", "#ifdef __gfx1201__\n#define VALUE clz(*a)\n#else\n#define VALUE popcount(*a)\n#endif");
+    project.write(
+        "include/pick.h",
+        "#ifdef __gfx1201__\n#define VALUE clz(*a)\n#else\n#define VALUE popcount(*a)\n#endif",
+    );
     project.write("k.cl", format!("#include \"pick.h\"\n{SMALL}"));
     let flags = "-Iinclude -O1 -g -mwavefrontsize64 -mcode-object-version=5";
     recipe(&project, "k.cl", &["gfx1201", "gfx90a:xnack-"], flags);
-    let ran = project.run(&format!("wavekiln opencl k.cl --arch gfx1201,gfx90a:xnack- --out out --explain -- {flags}"));
+    let ran = project
+        .run(&format!("wavekiln opencl k.cl --arch gfx1201,gfx90a:xnack- --out out --explain -- {flags}"));
     assert_eq!((ran.steps("front end"), project.same_kernels("plain", "out")), (2, 2));
     project.run("test -f out/gfx90a-xnack-/k_gfx90a-xnack-.hsaco");
 }
@@ -93,7 +106,9 @@ fn headers_libraries_and_the_version_are_dependencies() {
     project.write("k_kernel.cl", format!("\u{feff}#include \"value.h\"\r\n{SMALL}\r\n"));
     project.run(&format!("cp -rL {BITCODE} bitcode"));
     let build = |before: &str, value: u32| {
-        let ran = project.run(&format!("{before} wavekiln opencl k_kernel.cl --arch gfx900 --bitcode-dir bitcode --explain -- -Iinclude"));
+        let ran = project.run(&format!(
+            "{before} wavekiln opencl k_kernel.cl --arch gfx900 --bitcode-dir bitcode --explain -- -Iinclude"
+        ));
         assert!(project.read("gfx900/k_gfx900.asm").contains(&format!("{value:#x}")), "{before}");
         ran.passes().len()
     };
@@ -111,14 +126,20 @@ fn the_device_libraries_are_found_in_each_layout() {
     recipe(&project, "k.cl", &["gfx900"], "-DVALUE=1");
     let build = "wavekiln opencl k.cl --arch gfx900 --out out --llvm-dir \"$ROCM_PATH/llvm/bin\" --rocm rocm -- -DVALUE=1";
     for parent in [".", "lib/llvm", "lib64", "lib"] {
-        project.run(&format!("rm -rf rocm out; mkdir -p rocm/{parent}/amdgcn; ln -s {BITCODE} rocm/{parent}/amdgcn; {build}"));
+        project.run(&format!(
+            "rm -rf rocm out; mkdir -p rocm/{parent}/amdgcn; ln -s {BITCODE} rocm/{parent}/amdgcn; {build}"
+        ));
         assert_eq!(project.same_kernels("plain", "out"), 1);
     }
-    let old = format!("mkdir old; for f in {BITCODE}/*.bc; do ln -s \"$f\" \"old/$(basename \"$f\" .bc).amdgcn.bc\"; done");
+    let old = format!(
+        "mkdir old; for f in {BITCODE}/*.bc; do ln -s \"$f\" \"old/$(basename \"$f\" .bc).amdgcn.bc\"; done"
+    );
     project.run(&format!("rm -r out; {old}; OCL_BITCODE_DIR=old {build}"));
     assert_eq!(project.same_kernels("plain", "out"), 1);
-    project.write("k.cl", "kernel void k(global uint *a) { *a = popcount(*a); }");
-    project.run(&format!("rm old/oclc_*; OCL_BITCODE_DIR=old {build}; grep v_bcnt out/gfx900/k_gfx900.asm"));
+    project.fails(
+        &format!("rm old/oclc_isa_version_900*; OCL_BITCODE_DIR=old {build}"),
+        &["old` lacks a device library for `gfx900`"],
+    );
 }
 
 #[test]
@@ -128,11 +149,18 @@ fn what_is_missing_or_wrong_is_named() {
     project.write("other/k_kernel.cl", SMALL);
     project.write("extern.cl", "int absent(void); kernel void k(global int *a) { *a = absent(); }");
     project.fails("LLVM_DIR=nowhere wavekiln opencl k.cl", &["nowhere/clang", "LLVM_DIR"]);
-    project.fails("OCL_BITCODE_DIR=include wavekiln opencl k.cl", &["include/opencl.bc", "include/opencl.amdgcn.bc", "OCL_BITCODE_DIR"]);
+    project.fails(
+        "OCL_BITCODE_DIR=include wavekiln opencl k.cl",
+        &["include/opencl.bc", "include/opencl.amdgcn.bc", "OCL_BITCODE_DIR"],
+    );
     project.write("llvm/bin/clang", "");
-    project.fails("wavekiln opencl k.cl --llvm-dir llvm/bin --rocm r", &["r/amdgcn/bitcode/opencl.bc", "r/lib64/amdgcn/bitcode/opencl.bc"]);
+    project.fails(
+        "wavekiln opencl k.cl --llvm-dir llvm/bin --rocm r",
+        &["r/amdgcn/bitcode/opencl.bc", "r/lib64/amdgcn/bitcode/opencl.bc"],
+    );
     project.fails("wavekiln opencl absent.cl", &["absent.cl"]);
-    project.fails("wavekiln opencl k.cl other/k_kernel.cl", &["`k.cl` and `other/k_kernel.cl` would both give"]);
+    project
+        .fails("wavekiln opencl k.cl other/k_kernel.cl", &["`k.cl` and `other/k_kernel.cl` would both give"]);
     project.fails("wavekiln opencl k.cl --arch gfx900 --cl-std 9", &["-cl-std=CL9"]);
     project.fails("wavekiln opencl k.cl --arch gfx900 -- -c", &["leave out"]);
     project.fails("wavekiln opencl k.cl --arch gfx900", &["k.cl:1:", "undeclared identifier 'VALUE'"]);

@@ -19,7 +19,11 @@ template <int Bytes> __global__ void hops() { hop<Bytes>(); PAD(4) }
 const KERNELS: [(&str, &str, &[Site]); 11] = [
     // The label is at 256.
     ("forward", "P(a, 4) PAD(248) T(a) PAD(1020)", &[(256 - 8, 4)]),
-    ("offsets", "P(a, 2, forward, 3) P(a, 32, CK_PREFETCH_DIR_FORWARD, -1) PAD(240) T(a) PAD(4096)", &[(256 + 384 - 8, 2), (256 - 128 - 16, 32)]),
+    (
+        "offsets",
+        "P(a, 2, forward, 3) P(a, 32, CK_PREFETCH_DIR_FORWARD, -1) PAD(240) T(a) PAD(4096)",
+        &[(256 + 384 - 8, 2), (256 - 128 - 16, 32)],
+    ),
     // The label is at 644, in the line that ends at 768.
     ("backward", "P(a, 2, backward) PAD(636) T(a)", &[(512 - 8, 2)]),
     ("backward_offset", "P(a, 2, backward, -1) PAD(636) T(a)", &[(384 - 8, 2)]),
@@ -30,7 +34,11 @@ const KERNELS: [(&str, &str, &[Site]); 11] = [
     ("nothing", "P(a, 1, forward, 1) P(a, 2, backward) T(a)", &[(0, 0), (0, 0)]),
     // The labels are at 32 and 64.
     ("interleaved", "P(a, 1) P(b, 1) PAD(16) T(b) PAD(32) T(a)", &[(64 - 8, 1), (32 - 16, 1)]),
-    ("copies", "hop<12>(); _Pragma(\"unroll\") for (int i = 0; i < 2; ++i) hop<20>();", &[(12, 1), (20, 1), (20, 1)]),
+    (
+        "copies",
+        "hop<12>(); _Pragma(\"unroll\") for (int i = 0; i < 2; ++i) hop<20>();",
+        &[(12, 1), (20, 1), (20, 1)],
+    ),
     ("behind", "P(a, 3, forward, -1) P(b, 1) PAD(8) T(a) T(b)", &[(0, 3), (8, 1)]),
     // The end is at 140.
     ("unpaired", "T(a) P(a, 9, backward, 5) PAD(128)", &[(0, 2)]),
@@ -71,8 +79,14 @@ fn disassemble(project: &Project, object: &str, target: &str) -> BTreeMap<String
     ));
     let (mut functions, mut name) = (BTreeMap::<_, Vec<_>>::new(), "");
     for line in listing.stdout.lines() {
-        if let Some((text, (address, detail))) = line.split_once("// ").and_then(|(text, rest)| Some((text, rest.split_once(':')?))) {
-            let instruction = Instruction { address: number(&format!("0x{address}")), text: text.trim().into(), detail: detail.into() };
+        if let Some((text, (address, detail))) =
+            line.split_once("// ").and_then(|(text, rest)| Some((text, rest.split_once(':')?)))
+        {
+            let instruction = Instruction {
+                address: number(&format!("0x{address}")),
+                text: text.trim().into(),
+                detail: detail.into(),
+            };
             functions.entry(name.to_owned()).or_default().push(instruction);
         } else if let Some((_, start)) = line.strip_suffix(">:").and_then(|line| line.split_once('<')) {
             name = start;
@@ -86,7 +100,8 @@ fn number(text: &str) -> i64 {
 }
 
 fn operands(instruction: &Instruction) -> Option<Site> {
-    let (offset, length) = instruction.text.strip_prefix("s_prefetch_inst_pc_rel ")?.split_once(", null, ")?;
+    let (offset, length) =
+        instruction.text.strip_prefix("s_prefetch_inst_pc_rel ")?.split_once(", null, ")?;
     Some((number(offset), number(length) + 1))
 }
 
@@ -121,7 +136,9 @@ fn every_kind_of_site_is_patched_for_every_target_and_cached() {
     let project = project();
     let flags = "--offload-arch=gfx942,gfx1200,gfx1201 --offload-compress -c k.cpp";
     project.run(&compile("", &format!("{flags} -o plain.o")));
-    let build = |options| project.run(&compile(&format!("wavekiln cc --explain {options}"), &format!("{flags} -o k.o")));
+    let build = |options| {
+        project.run(&compile(&format!("wavekiln cc --explain {options}"), &format!("{flags} -o k.o")))
+    };
     build("");
     assert_eq!(project.same_kernels("plain.o", "k.o"), 33);
     assert_eq!(build("--prefetch").passes(), ["device pass k.o for gfx1200", "device pass k.o for gfx1201"]);
@@ -129,7 +146,11 @@ fn every_kind_of_site_is_patched_for_every_target_and_cached() {
     let hit = build("--prefetch");
     assert!(!hit.stderr.contains("explain:"), "{}", hit.stderr);
     for warning in ["`a` in `unpaired`: no label", "`a` in `behind`: its region starts before"] {
-        assert!(hit.stderr.contains(&format!("warning: k.o for gfx1201: prefetch {warning}")), "{}", hit.stderr);
+        assert!(
+            hit.stderr.contains(&format!("warning: k.o for gfx1201: prefetch {warning}")),
+            "{}",
+            hit.stderr
+        );
     }
     assert_eq!(sites(&project, "plain.o", "k.o", "gfx1200"), expected());
     assert_eq!(sites(&project, "plain.o", "k.o", "gfx1201"), expected());
@@ -139,7 +160,8 @@ fn every_kind_of_site_is_patched_for_every_target_and_cached() {
 #[test]
 fn other_shapes_of_compile_are_patched_or_refused() {
     let project = project();
-    let command = |flags| compile("wavekiln cc --prefetch", &format!("--offload-arch=gfx1201 {flags} k.cpp -o k.o"));
+    let command =
+        |flags| compile("wavekiln cc --prefetch", &format!("--offload-arch=gfx1201 {flags} k.cpp -o k.o"));
     project.run(&compile("", "--offload-arch=gfx1201 -c k.cpp -o plain.o"));
     for flags in ["-c --save-temps", "-c --offload-compress --offload-compression-level=1", "-c -g"] {
         project.run(&command(flags));
@@ -179,10 +201,13 @@ fn a_library_is_patched_batched_or_not() {
         source(&project, &format!("{name}.cpp"), &format!("void {name}() {{ hops<{bytes}><<<1, 1>>>(); }}"));
     }
     project.plain_library("[a-d].cpp", &format!("{LIGHT} --offload-arch=gfx1201"));
-    let build = |options| format!("wavekiln lib [a-d].cpp --arch gfx1201 -o lib.a --explain {options} -- {LIGHT}");
+    let build =
+        |options| format!("wavekiln lib [a-d].cpp --arch gfx1201 -o lib.a --explain {options} -- {LIGHT}");
     project.run(&build(""));
     assert_eq!(project.same_kernels("plain.a", "lib.a"), 4);
-    for (options, is_batched) in [("--prefetch --check 1", true), ("--prefetch --exact", true), ("--prefetch --batch 1", false)] {
+    for (options, is_batched) in
+        [("--prefetch --check 1", true), ("--prefetch --exact", true), ("--prefetch --batch 1", false)]
+    {
         let ran = project.run(&build(options));
         assert!(!is_batched || !ran.stderr.contains("compiled alone"), "{}", ran.stderr);
         for (name, offset) in [("a", 16), ("b", 32), ("c", 48), ("d", 16)] {
@@ -192,7 +217,10 @@ fn a_library_is_patched_batched_or_not() {
         }
     }
     project.write("include/marked.hpp", project.read("include/marked.hpp").replace("P(a, 1)", "P(a, Bytes)"));
-    project.fails(&build("--prefetch"), &["c.cpp for gfx1201: prefetch `a` in `_Z4hopsILi48EEvv`: it asks for 48 cache lines"]);
+    project.fails(
+        &build("--prefetch"),
+        &["c.cpp for gfx1201: prefetch `a` in `_Z4hopsILi48EEvv`: it asks for 48 cache lines"],
+    );
 }
 
 fn cmake_project(generator: &str, flags: &str) -> Project {
@@ -211,10 +239,15 @@ const OBJECT: &str = "build/CMakeFiles/both.dir/k.cpp.o";
 
 #[test]
 fn a_saved_build_is_patched_linked_and_then_left_alone() {
-    for (generator, flags) in [("Ninja", "--save-temps --offload-compress"), ("Unix Makefiles", "-save-temps=obj")] {
+    for (generator, flags) in
+        [("Ninja", "--save-temps --offload-compress"), ("Unix Makefiles", "-save-temps=obj")]
+    {
         let project = cmake_project(generator, flags);
         let listing = project.run(&format!("{PATCH} --dry-run --log-file ''")).stdout;
-        for line in ["k.cpp.o for gfx1201: clamped+0x0 label=a offset=120 lines=2 (clamped from 32)\n", "other+0x0 label=z offset=52 lines=1\n"] {
+        for line in [
+            "k.cpp.o for gfx1201: clamped+0x0 label=a offset=120 lines=2 (clamped from 32)\n",
+            "other+0x0 label=z offset=52 lines=1\n",
+        ] {
             assert!(listing.contains(line), "{listing}");
         }
         project.run(&format!("cp {OBJECT} plain.o; test ! -e build/prefetch_patch_both.log"));
@@ -241,7 +274,10 @@ fn one_label_can_be_patched_and_a_wrong_text_changes_nothing() {
     let text = "build/other-hip-amdgcn-amd-amdhsa-gfx1201.s";
     project.fails(&format!("mv {text} kept.s; {patch}"), &[text, "--save-temps"]);
     project.fails(&format!("sed 's/s_nop 1/s_nop 3/' kept.s > {text}; {patch}"), &["is not the text of"]);
-    project.fails(&format!("sed s/dir=forward/dir=up/ kept.s > {text}; {patch}"), &[text, "prefetch `z` in `other`"]);
+    project.fails(
+        &format!("sed s/dir=forward/dir=up/ kept.s > {text}; {patch}"),
+        &[text, "prefetch `z` in `other`"],
+    );
     assert!(project.bytes(OBJECT) == project.bytes("plain.o"));
     assert!(project.read("build/prefetch_patch_both.log").contains("malformed"));
 

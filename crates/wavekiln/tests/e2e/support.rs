@@ -93,6 +93,10 @@ impl Project {
             "CARGO_MAKEFLAGS",
             "GPU_TARGETS",
             "POOLING_CONFIG_FILE",
+            "LLVM_DIR",
+            "OCL_BITCODE_DIR",
+            "OPENCL_VER",
+            "WAVEKILN_PREFETCH",
             "WAVEKILN_BASE",
             "WAVEKILN_EXPLAIN",
         ] {
