@@ -254,6 +254,10 @@ impl Job {
         job
     }
 
+    pub fn is_installed(&self, task: &engine::Task) -> bool {
+        task.engine().roots().real(&self.args[0]).is_some_and(|program| program.is_file())
+    }
+
     pub fn action(self, kind: &'static str, subject: impl Into<String>, estimate: Cost) -> Action {
         let mut reads = self.libraries.clone();
         reads.extend(

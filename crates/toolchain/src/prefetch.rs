@@ -76,7 +76,6 @@ pub(crate) fn run(task: &Task, job: &Job, action: impl FnOnce(&Job) -> Action) -
     if applies_to(job) && job.has("-emit-obj") {
         let action = action(&printing(job));
         let finish = |outputs| assemble(task, job, &action.subject, &action.outputs[0], outputs);
-        // The assembler is the same program as the compiler, and so is among the action's reads.
         return task.run_then(&action, &refinement(task)?, finish);
     }
     let mut action = action(job);

@@ -1,8 +1,8 @@
 //! Gives a compile only the builtins that its source calls.
 //!
 //! `opencl.bc` defines some 13,000 functions, and clang visits every one before it links the few that are needed,
-//! which is half the time of a small compile. The front end alone tells which those are. They are cut out once, and
-//! serve every target and every source that calls the same ones.
+//! which is half the time of a small compile. The front end alone tells which those are. They are cut out once, with
+//! what they call in `ocml.bc` and `ockl.bc`, and serve every target and every source that calls the same ones.
 
 use engine::{Action, Blob, Cost, Outputs, Task};
 use memchr::memmem;
@@ -17,6 +17,7 @@ use crate::{
 };
 
 const LINK_OPTIONS: [&str; 2] = ["-mlink-builtin-bitcode", "-mlink-bitcode-file"];
+const LIBRARIES: [&str; 3] = ["opencl.", "ocml.", "ockl."];
 const SUBSET: &str = "builtins.bc";
 const USES: &str = "uses.ll";
 /// Present among the front end's outputs if they hold for every target.
@@ -41,11 +42,12 @@ const KEYWORDS: [&str; 13] = [
     "__write_only",
 ];
 
-/// The compile of `input` against the builtins that it uses. `None` if it needs the whole library.
+/// The compile of `input` against the builtins that it uses. `None` if it needs the whole libraries.
 pub(super) fn in_use(task: &Task, own: &Pipeline, first: &Pipeline, input: &Input) -> Result<Option<Action>> {
-    let Some(library) = library(&own.compile) else { return Ok(None) };
-    let linker = own.compile.sibling("llvm-link", ["--only-needed", USES, library, "-o", SUBSET]);
-    if task.digest(&linker.args[0]).is_err() {
+    let Some(libraries) = libraries(&own.compile) else { return Ok(None) };
+    let linker =
+        own.compile.sibling("llvm-link", [&["--only-needed", "-o", SUBSET, USES], &libraries[..]].concat());
+    if !linker.is_installed(task) {
         return Ok(None);
     }
     let uses = match front_end(task, first, input) {
@@ -57,18 +59,25 @@ pub(super) fn in_use(task: &Task, own: &Pipeline, first: &Pipeline, input: &Inpu
     cut.inputs.insert(USES.to_owned(), uses.file(USES)?.clone());
     let subset = task.run(&cut)?.file(SUBSET)?.clone();
 
-    let mut action = own.pass(input, &own.compile.clone().replacing(library, &[SUBSET])).action();
+    let rest = own.compile.values(&LINK_OPTIONS).skip(libraries.len());
+    let links = [SUBSET].into_iter().chain(rest).flat_map(|library| [LINK_OPTIONS[0], library]);
+    let mut action =
+        own.pass(input, &own.compile.clone().without_options(&LINK_OPTIONS).with(links)).action();
     action.inputs.insert(SUBSET.to_owned(), subset);
     Ok(Some(action))
 }
 
-/// The library of builtins, if nothing but the source can call into it.
-fn library(job: &Job) -> Option<&str> {
-    let first = job.values(&LINK_OPTIONS).next()?;
-    let is_opencl = first.rsplit('/').next()?.starts_with("opencl.");
+/// The libraries of functions, in the order of the link. The small ones that follow hold each target's settings.
+/// `None` unless the source alone decides what is needed of them.
+fn libraries(job: &Job) -> Option<Vec<&str>> {
+    let is_named =
+        |path: &str, name: &str| path.rsplit('/').next().is_some_and(|file| file.starts_with(name));
+    let libraries: Vec<_> = job.values(&LINK_OPTIONS).take(LIBRARIES.len()).collect();
+    let is_usual = libraries.len() == LIBRARIES.len()
+        && libraries.iter().zip(LIBRARIES).all(|(path, name)| is_named(path, name))
+        && !job.has(LINK_OPTIONS[1]);
     // The optimiser can add calls, which AMD's compiler then links too.
-    let is_linked_once = !job.has("-mlink-builtin-bitcode-postopt");
-    (is_opencl && is_linked_once && job.values(&LINK_OPTIONS[..1]).next() == Some(first)).then_some(first)
+    (is_usual && !job.has("-mlink-builtin-bitcode-postopt")).then_some(libraries)
 }
 
 fn front_end(task: &Task, pipeline: &Pipeline, input: &Input) -> Result<Outputs> {
