@@ -92,10 +92,9 @@ pub fn prefetch(bench: &Bench) -> Result<()> {
     let markers = bench.run(bench.wavekiln()?.args(["prefetch", "--print-header"]))?;
     bench.write(&format!("marked/{HEADER}"), markers + &kernel)?;
 
-    let mut sides = [const { Vec::new() }; 3];
-    let launchers =
-        [(Launcher::None, "plain.o"), (CC, "cc.o"), (Launcher::Wavekiln(&["--prefetch"]), "patched.o")];
-    for _ in 0..5 {
+    let mut sides = [Vec::new(), Vec::new()];
+    let launchers = [(Launcher::None, "plain.o"), (Launcher::Wavekiln(&["--prefetch"]), "patched.o")];
+    for _ in 0..3 {
         for (side, (launcher, object)) in sides.iter_mut().zip(launchers) {
             let _ = std::fs::remove_dir_all(bench.path("cache"));
             side.push(compile(bench, launcher, &["gfx1201"], "-DCK_TILE_USE_WMMA=1 -Imarked")?);
@@ -104,8 +103,7 @@ pub fn prefetch(bench: &Bench) -> Result<()> {
     }
     let is_same = bench.wavekiln()?.args(["diff", "plain.o", "patched.o"]).output()?.status.success();
     ensure!(!is_same, "no prefetch was patched; CK's pooling kernel has changed");
-    let [plain, off, on] = sides.map(Measure::median);
+    let [plain, on] = sides.map(Measure::median);
     print_row("`cc --prefetch`, against the plain compile", plain, on);
-    print_row("`cc --prefetch`, against `cc`", off, on);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{
     ck::variable,
@@ -11,7 +11,7 @@ use crate::{
 
 const TARGETS: &str = "gfx803 gfx900 gfx942 gfx1201";
 const KERNELS: [&str; 3] = ["read", "write", "binary_search"];
-const RUNS: usize = 7;
+const RUNS: usize = 5;
 
 pub fn run(bench: &Bench) -> Result<()> {
     let (rocm, sources) = (variable("ROCM_PATH")?, variable("ROCRTST_DIR")?);
@@ -28,8 +28,9 @@ pub fn run(bench: &Bench) -> Result<()> {
         make.args(["-C", "recipe", &bench.jobs]);
         make
     };
-    let log = bench.run(&mut make())?;
+    let log = bench.run(make().arg("VERBOSE=1"))?;
     let compiles: Vec<_> = log.lines().filter(|line| line.contains("-finclude-default-header")).collect();
+    ensure!(!compiles.is_empty(), "make did not show the recipe's commands");
     bench.write("commands", compiles.join("\n"))?;
 
     let mut ours = with_toolchain(bench.wavekiln()?);
