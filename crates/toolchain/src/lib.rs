@@ -1,9 +1,10 @@
-//! Finds ROCm and LLVM, and turns HIP sources into the engine's actions.
+//! Finds ROCm and LLVM, and turns HIP and OpenCL sources into the engine's actions.
 //!
 //! [`Toolchain::plan`] groups [`Unit`]s into [`Batch`]es, [`Batch::compile`] gives each unit the object that it would
 //! have had alone, and a [`Linker`] makes programs and libraries of them. No command line is hard-coded: clang's
 //! driver is asked for its jobs, and those are run.
 
+mod assemble;
 mod batch;
 mod chain;
 mod driver;
@@ -13,11 +14,14 @@ mod ir;
 mod job;
 mod launch;
 mod link;
+pub mod opencl;
 mod pass;
 mod passes;
 mod pipeline;
+mod prefetch;
 mod preprocessed;
 mod rocm;
+pub mod saved_temps;
 mod source;
 mod unit;
 
@@ -27,7 +31,7 @@ pub use ir::{STEP_COMMAND, run_step};
 pub use launch::{Launch, Launched};
 pub use link::{Archiver, Linker};
 pub use rocm::{BASE_ROOT, Search, Toolchain};
-pub use unit::{Flags, Source, Unit};
+pub use unit::{CodeChanges, Flags, Source, Unit};
 
 /// For the key of a step that wavekiln's own code has a hand in.
 fn own_code(task: &engine::Task) -> Result<String> {

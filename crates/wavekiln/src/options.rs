@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use amdgpu::Target;
 use anyhow::{Context, Result};
-use toolchain::{Batching, Search};
+use toolchain::{Batching, CodeChanges, Search};
 
 use crate::size;
 
@@ -50,17 +50,33 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
+    pub fn job_count(&self) -> usize {
+        self.jobs.or(std::thread::available_parallelism().ok()).map_or(1, Into::into)
+    }
+
     pub fn base(&self) -> Result<PathBuf> {
         Ok(given(&self.base).map_or_else(std::env::current_dir, fs_err::canonicalize)?)
     }
 }
 
 #[derive(clap::Args, Clone)]
-#[command(next_help_heading = "Toolchain")]
-pub struct ToolchainOptions {
+pub struct RocmOption {
     /// The ROCm installation [default: /opt/rocm, then /usr]
     #[arg(long, env = "ROCM_PATH", value_name = "DIR", hide_env_values = true)]
     rocm: Option<String>,
+}
+
+impl RocmOption {
+    pub fn given(&self) -> Option<PathBuf> {
+        given(&self.rocm)
+    }
+}
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Toolchain")]
+pub struct ToolchainOptions {
+    #[command(flatten)]
+    rocm: RocmOption,
     /// The clang++ to use [default: ROCm's own, then the one on PATH]
     #[arg(long, env = "HIPCXX", value_name = "PATH", hide_env_values = true)]
     compiler: Option<String>,
@@ -72,7 +88,7 @@ pub struct ToolchainOptions {
 impl ToolchainOptions {
     pub fn search(&self) -> Search {
         Search {
-            rocm: given(&self.rocm),
+            rocm: self.rocm.given(),
             compiler: given(&self.compiler),
             device_libraries: given(&self.device_libraries),
         }
@@ -115,16 +131,21 @@ pub struct BatchOptions {
 pub struct CodeOptions {
     /// Leave out `-mllvm -amdgpu-early-inline-all=true` where it would make the compiler very slow
     #[arg(long, env = "WAVEKILN_DROP_EARLY_INLINE", value_parser = clap::builder::FalseyValueParser::new())]
-    pub drop_early_inline: bool,
+    drop_early_inline: bool,
+    /// Fill in the offsets of marked `s_prefetch_inst_pc_rel` instructions in gfx12 code
+    #[arg(long, env = "WAVEKILN_PREFETCH", value_parser = clap::builder::FalseyValueParser::new())]
+    prefetch: bool,
+}
+
+impl CodeOptions {
+    pub fn changes(&self) -> CodeChanges {
+        CodeChanges { drop_early_inline: self.drop_early_inline, prefetch: self.prefetch }
+    }
 }
 
 impl BatchOptions {
     pub fn batching(&self) -> Batching {
-        Batching {
-            size: self.batch.map(Into::into),
-            exact: self.exact,
-            drop_early_inline: self.code.drop_early_inline,
-        }
+        Batching { size: self.batch.map(Into::into), exact: self.exact, changes: self.code.changes() }
     }
 }
 

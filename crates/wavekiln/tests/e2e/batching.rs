@@ -150,14 +150,14 @@ fn the_optimiser_is_shared_unless_exact_and_twins_are_compiled_once() {
     let (project, shared, _) = build_both_ways(header, &sources, "");
     assert_eq!(project.same_kernels("plain.a", "ours.a"), 12);
     let counts = |ran: &Ran| {
-        [
-            ran.steps("optimiser") - ran.steps("optimiser and"),
-            ran.steps("optimiser and"),
-            ran.steps("back end"),
-        ]
+        ["optimiser s0.cpp", "optimiser a sample", "optimiser and back end"].map(|kind| ran.steps(kind))
     };
-    assert_eq!(counts(&shared), [1, 1, 6]);
-    assert_eq!(counts(&build_both_ways(header, &sources, "--exact").1), [0, 6, 0]);
+    assert_eq!(counts(&shared), [1, 1, 0]);
+    assert!(
+        (6..=7).contains(&shared.steps("back end")),
+        "one for each pair of twins, and perhaps the sample"
+    );
+    assert_eq!(counts(&build_both_ways(header, &sources, "--exact").1), [0, 0, 6]);
 }
 
 #[test]

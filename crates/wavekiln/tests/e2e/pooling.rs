@@ -112,7 +112,8 @@ fn batched_programs_equal_solo_builds_on_every_target_and_datatype() {
     let ran = project.run(&build);
     assert_eq!((ran.passes().len(), ran.steps("link")), (6, 48), "one batch, and the harness");
     assert!(
-        ran.steps("optimiser") > ran.steps("optimiser and") && ran.steps("back end") <= 4 * 24,
+        ran.steps("optimiser and back end") + ran.steps("back end")
+            <= 4 * 24 + 2 * ran.steps("optimiser a sample"),
         "{}",
         ran.stderr
     );
