@@ -52,6 +52,20 @@ impl Blob {
         Ok(bytes)
     }
 
+    /// Fills `buffer` from `start` on.
+    pub fn read_at(&self, start: u64, buffer: &mut [u8]) -> Result<()> {
+        if let Some(path) = self.path() {
+            return Ok(fs_err::os::unix::fs::FileExt::read_exact_at(
+                &fs_err::File::open(path)?,
+                buffer,
+                start,
+            )?);
+        }
+        let mut reader = self.reader()?;
+        io::copy(&mut reader.by_ref().take(start), &mut io::sink())?;
+        Ok(reader.read_exact(buffer)?)
+    }
+
     pub fn text(&self) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.bytes()?).into_owned())
     }

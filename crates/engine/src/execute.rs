@@ -66,11 +66,11 @@ impl<'e> Task<'e> {
         Ok(self.timed(label, work).0)
     }
 
-    fn acquire(&self, request: Request) -> Result<Permit<'e>> {
+    pub(crate) fn acquire(&self, request: Request) -> Result<Permit<'e>> {
         self.engine.scheduler.acquire(request, || self.mark_under_way())
     }
 
-    fn timed<R>(&self, label: &str, work: impl FnOnce() -> R) -> (R, f64) {
+    pub(crate) fn timed<R>(&self, label: &str, work: impl FnOnce() -> R) -> (R, f64) {
         let job = lock(&self.engine.tracker).start_job(self.goal.map(|goal| goal.index), label.to_owned());
         let result = work();
         (result, lock(&self.engine.tracker).finish_job(job))

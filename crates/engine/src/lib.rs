@@ -24,6 +24,7 @@ mod scheduler;
 mod stamps;
 mod store;
 mod task;
+mod worker;
 
 pub use action::{Action, Cost, Discover, Discovered, Outputs};
 pub use blob::Blob;
@@ -39,6 +40,7 @@ pub use publish::{Mode, write_if_changed};
 pub use roots::Roots;
 pub use store::Store;
 pub use task::Task;
+pub use worker::{Worker, Workers};
 
 /// A poisoned lock means that another thread panicked, and that panic ends the build.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

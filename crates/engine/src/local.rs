@@ -56,6 +56,16 @@ impl Sandbox {
 
     /// Returns how the command ended and what it printed.
     pub fn run(&self, action: &Action, roots: &Roots, permit: &Permit) -> Result<(Exit, String)> {
+        let mut command = self.command(action, roots)?;
+        let exit = process::run(&mut command, permit).map_err(|error| cannot_run(&command, &error))?;
+        Ok((exit, self.log()?))
+    }
+
+    pub fn log(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&fs_err::read(self.path().join(LOG))?).into_owned())
+    }
+
+    pub fn command(&self, action: &Action, roots: &Roots) -> Result<Command> {
         let name = action.args.first().map_or("", String::as_str);
         let program = roots.real(name).unwrap_or_else(|| self.path().join(name));
         let log = fs_err::File::create(self.path().join(LOG))?.into_file();
@@ -70,10 +80,7 @@ impl Sandbox {
         command
             .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)))
             .envs(&action.env);
-        let exit = process::run(&mut command, permit).map_err(|error| {
-            std::io::Error::new(error.kind(), format!("cannot run `{}`: {error}", program.display()))
-        })?;
-        Ok((exit, String::from_utf8_lossy(&fs_err::read(self.path().join(LOG))?).into_owned()))
+        Ok(command)
     }
 
     /// Moves the declared outputs out of the folder.
@@ -100,4 +107,8 @@ impl Sandbox {
         };
         names.into_iter().map(take).collect()
     }
+}
+
+pub(crate) fn cannot_run(command: &Command, error: &std::io::Error) -> std::io::Error {
+    std::io::Error::new(error.kind(), format!("cannot run `{}`: {error}", command.get_program().display()))
 }

@@ -4,6 +4,7 @@ use std::{
     io,
     os::unix::process::{CommandExt, ExitStatusExt},
     process::{Command, ExitStatus},
+    time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
@@ -29,9 +30,32 @@ pub(crate) fn run(command: &mut Command, permit: &Permit) -> io::Result<Exit> {
     let exited = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
     let waited = rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), exited));
     permit.watch(None);
-    kill_group(pid);
+    let exit = end(pid);
     waited?;
+    exit
+}
 
+/// How a child that has closed its socket ends. It is not collected, so its id stays reserved.
+pub(crate) fn status_after_hang_up(pid: Pid) -> io::Result<ExitStatus> {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT | WaitIdOptions::NOHANG;
+    let deadline = Instant::now() + Duration::from_secs(2);
+    loop {
+        if let Some(status) =
+            rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), options))?
+        {
+            let code = status.exit_status().map(|code| code << 8);
+            return Ok(ExitStatus::from_raw(code.or(status.terminating_signal()).unwrap_or_default()));
+        }
+        if Instant::now() > deadline {
+            kill_group(pid);
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Kills what is left of a child's process group, and collects the child.
+pub(crate) fn end(pid: Pid) -> io::Result<Exit> {
+    kill_group(pid);
     let mut status = 0;
     // SAFETY: `rusage` is plain numbers, and both pointers are valid for the call.
     let usage = unsafe {

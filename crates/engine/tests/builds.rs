@@ -7,6 +7,7 @@ use std::{
 
 use engine::{
     Action, Blob, Cost, Discovered, Engine, Error, Event, Goal, Jobserver, Options, Outputs, Roots, Store,
+    Workers,
 };
 
 struct Project {
@@ -282,4 +283,20 @@ fn pruning_drops_what_was_used_longest_ago_and_spares_running_builds() {
     limited.finish().unwrap();
     drop(limited);
     assert!(store().usage().unwrap().bytes <= 200_000);
+}
+
+#[test]
+fn workers_are_kept_between_requests_and_a_dead_one_is_reported() {
+    let project = Project::new();
+    let engine = project.engine(|options| options.jobs = 1);
+    // Replies to each empty request with how many it has had, and dies at the third.
+    let script =
+        r#"for n in 1 2; do head -c4 >/dev/null; printf '\1\0\0\0%s' $n >&0; done; echo goodbye; exit 3"#;
+    let args = ["/bin/sh", "-c", script].map(String::from).into();
+    let workers = Workers::new(&engine, Action { kind: "worker", args, ..Action::default() });
+    let ask = || engine.task().with_worker(&workers, "ask", 0.0, |worker| worker.ask(b""));
+    assert_eq!([ask().unwrap(), ask().unwrap()], [b"1", b"2"]);
+    let error = ask().unwrap_err().to_string();
+    assert!(error.contains("exit status: 3") && error.contains("goodbye"), "{error}");
+    assert_eq!(ask().unwrap(), b"1");
 }
