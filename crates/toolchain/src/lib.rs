@@ -19,6 +19,7 @@ mod pipeline;
 mod preprocessed;
 mod rocm;
 mod source;
+mod steps;
 mod unit;
 
 pub use batch::{Batch, Batching, Compiled};
@@ -26,11 +27,12 @@ pub use error::{Error, Result};
 pub use ir::{STEP_COMMAND, run_step};
 pub use launch::{Launch, Launched};
 pub use link::{Archiver, Linker};
-pub use rocm::{BASE_ROOT, Search, Toolchain};
+pub use rocm::{BASE_ROOT, Search, Toolchain, add_roots, compressed_format, find_program};
+pub use steps::{DeviceCompiler, Step};
 pub use unit::{Flags, Source, Unit};
 
 /// For the key of a step that wavekiln's own code has a hand in.
-fn own_code(task: &engine::Task) -> Result<String> {
+pub fn own_code(task: &engine::Task) -> Result<String> {
     Ok(task.digest(&engine::Roots::link_name(rocm::SELF_ROOT))?.to_string())
 }
 

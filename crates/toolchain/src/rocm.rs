@@ -115,13 +115,13 @@ impl Toolchain {
     }
 }
 
-pub(crate) fn add_roots(roots: Roots, rocm: Option<&Path>, compiler: &Path) -> Result<Roots> {
+pub fn add_roots(roots: Roots, rocm: Option<&Path>, compiler: &Path) -> Result<Roots> {
     let roots = rocm.into_iter().fold(roots, |roots, rocm| roots.with("rocm", rocm));
     Ok(roots.with("llvm", llvm_folder(compiler)).with(SELF_ROOT, std::env::current_exe()?))
 }
 
 /// The newest bundle format that this HIP can load, unless clang's own variable asks for another.
-pub(crate) fn compressed_format(hip_version: Option<(u32, u32)>) -> Format {
+pub fn compressed_format(hip_version: Option<(u32, u32)>) -> Format {
     match (std::env::var("COMPRESSED_BUNDLE_FORMAT_VERSION").as_deref(), hip_version) {
         (Ok("2"), _) => Format::Compressed2,
         (Ok("3"), _) | (_, Some((7.., _))) => Format::Compressed3,
@@ -134,6 +134,11 @@ pub(crate) fn hip_version(rocm: &Path) -> Option<(u32, u32)> {
     let header = std::fs::read_to_string(rocm.join("include/hip/hip_version.h")).ok()?;
     let number = |name: &str| header.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
     Some((number("#define HIP_VERSION_MAJOR")?, number("#define HIP_VERSION_MINOR")?))
+}
+
+/// The absolute path of what a shell would run for `program`.
+pub fn find_program(what: &'static str, program: &Path, hint: &'static str) -> Result<PathBuf> {
+    Ok(std::path::absolute(first_file(what, program_candidates(program), hint)?)?)
 }
 
 /// Where a shell would look for `program`.
