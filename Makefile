@@ -6,7 +6,7 @@ SHELL := bash
 .PHONY: demo test bench
 
 with_sdk = sdk=$$(scripts/sdk.sh $(1)); . "$$sdk"
-TEST_PARTS := hip ck rocrtst comgr test-tools
+TEST_PARTS := hip ck rocrtst comgr tensile rocblas test-tools
 WAVEKILN := $(or $(CARGO_TARGET_DIR),target)/release/wavekiln
 
 demo:

@@ -11,6 +11,8 @@ Sets up each PART (default: hip ck) and prints the path of an env.sh to source.
   hip         clang, LLVM, HIP's headers and libraries     PATH, ROCM_PATH
   ck          Composable Kernel's source tree              CK_DIR
   rocrtst     the OpenCL kernels of ROCr's tests           ROCRTST_DIR
+  tensile     Tensile, rocBLAS's logic, and their tools    TENSILE_DIR, TENSILE_LOGIC, ...
+  rocblas     the rocBLAS library that goes with them      ROCBLAS_DIR
   comgr       AMD's code object manager                    COMGR_LIB
   test-tools  build tools and linters for the tests        PATH
 
@@ -28,6 +30,10 @@ readonly rocr_version=6.4.3
 readonly conda_comgr_version=6.3.3 debian_comgr_version=5.2.3
 readonly aiter_version=0.1.7.post2.dev18
 readonly aiter_sha256=fe139d74438217c35e87e3b961166bac8db2d381eadccb371da2e63615f05a31
+readonly rocblas_suite=trixie rocblas_version=5.5.1
+# Newer assemblers reject some of what this rocBLAS's Tensile, 4.36, writes.
+readonly tensile_llvm_major=16
+readonly pyyaml_version=6.0.5 msgpack_version=1.2.4
 readonly ruff_version=0.17.8 mypy_version=2.5.0
 
 # A part is redone when its line changes. Raise the leading number after changing its layout.
@@ -35,6 +41,8 @@ declare -rA pins=(
   [hip]="1 $llvm_major $hip_version $device_libs_package $device_libs_version"
   [ck]="1 $aiter_version $aiter_sha256"
   [rocrtst]="1 $rocr_version"
+  [tensile]="1 $rocblas_version $hip_version $llvm_major $pyyaml_version $msgpack_version"
+  [rocblas]="1 $rocblas_version"
   [comgr]="1 $conda_comgr_version $debian_comgr_version"
   [test-tools]="1 $ruff_version $mypy_version"
 )
@@ -193,6 +201,37 @@ install_rocrtst() {
   mv rocr/*/rocrtst/Kernels "$1"
 }
 
+install_tensile() {
+  local request
+  require_packages dpkg-dev
+  open_suite $rocblas_suite
+  request=$(pinned $rocblas_suite rocblas $rocblas_version)
+  in_suite $rocblas_suite apt-get -qq source "$request" >/dev/null || die "cannot download the source of $request"
+  mkdir -p "$1/bin"
+  mv rocblas-*/tensile "$1/tensile"
+  mv rocblas-*/library/src/blas3/Tensile/Logic/asm_full "$1/logic"
+  $python -m venv "$1/venv"
+  "$1/venv/bin/pip" install --quiet --disable-pip-version-check \
+    "pyyaml==$pyyaml_version" "msgpack==$msgpack_version" || die "cannot install pyyaml and msgpack"
+  cat >"$1/bin/hipcc" <<TEXT
+#!/usr/bin/env bash
+# The part of hipcc that Tensile uses. clang finds HIP through ROCM_PATH.
+[[ \$1 != --version ]] || exec echo "HIP version: $hip_version"
+exec /usr/lib/llvm-$llvm_major/bin/clang++ -x hip -O3 "\${@/#--genco/--cuda-device-only}"
+TEXT
+  chmod +x "$1/bin/hipcc"
+}
+
+# It needs a newer C library than the system's, so programs run it through the loader that comes with it.
+install_rocblas() {
+  extract_deb $rocblas_suite librocblas0 $rocblas_version debs
+  in_suite $rocblas_suite apt-get -qq download libc6 libstdc++6 libgcc-s1 || die "cannot download the C library"
+  local package
+  for package in libc6_*.deb libstdc++6_*.deb libgcc-s1_*.deb; do dpkg-deb --extract "$package" debs; done
+  mkdir -p "$1/lib"
+  mv debs/usr/lib/*-linux-gnu/{ld-linux*,lib*.so*} "$1/lib"
+}
+
 # Newer Debian builds need a newer C library, and bookworm's predates compressed bundles.
 install_comgr() {
   if command -v micromamba >/dev/null; then
@@ -220,6 +259,10 @@ install_test_tools() {
 require_packages_of() {
   case $1 in
     hip) require_packages {clang,clang-tools,lld,llvm}-$llvm_major libclang-rt-$llvm_major-dev ;;
+    tensile)
+      require_packages {clang,lld}-$tensile_llvm_major
+      require_python
+      ;;
     test-tools)
       require_packages cmake ninja-build make ccache shellcheck libzstd-dev g++
       require_python
@@ -293,6 +336,14 @@ write_env() {
     fi
     [[ -z $ck ]] || print_export CK_DIR "$ck"
     ! is_ready rocrtst || print_export ROCRTST_DIR "$sdk/rocrtst"
+    if is_ready tensile; then
+      print_export TENSILE_DIR "$sdk/tensile/tensile"
+      print_export TENSILE_LOGIC "$sdk/tensile/logic"
+      print_export TENSILE_PYTHON "$sdk/tensile/venv/bin/python"
+      print_export TENSILE_ROCM_ASSEMBLER_PATH "/usr/lib/llvm-$tensile_llvm_major/bin/clang++"
+      print_path_entry "$sdk/tensile/bin"
+    fi
+    ! is_ready rocblas || print_export ROCBLAS_DIR "$sdk/rocblas"
     ! is_ready comgr || print_export COMGR_LIB "$sdk/comgr/lib/libamd_comgr.so.2"
     ! is_ready test-tools || print_path_entry "$sdk/test-tools/bin"
   } >"$sdk/env.sh.new"
