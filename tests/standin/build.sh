@@ -26,3 +26,5 @@ for source in "$sources"/*.cpp; do includes+=(-include "$source"); done
 chmod 755 "$partial"
 mv "$partial" "$out/$soname"
 ln -sfn "$soname" "$out/libamdhip64.so"
+# The name under which the tests' librocblas, from ROCm 5, looks for it.
+ln -sfn "$soname" "$out/libamdhip64.so.5"

@@ -86,6 +86,11 @@ Bytes choose_entry(Bytes bundle) {
 
 } // namespace
 
+bool is_for_other_variant(Bytes image) {
+    const std::string target = image.starts_with(ELFMAG) ? parse_code_object(image).target : "";
+    return processor_of(target) == processor_of(target_id()) && !fitness(target, target_id());
+}
+
 CodeObject load_for_this_gpu(Bytes image) {
     std::string decompressed;
     if (image.starts_with(compressed_magic)) image = decompressed = decompress(image);

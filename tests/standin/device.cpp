@@ -1,6 +1,8 @@
 // The pretended GPU: its properties, errors, streams and events.
 #include "standin.hpp"
 
+#include <hip/hip_deprecated.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
@@ -8,15 +10,21 @@
 namespace standin {
 namespace {
 
-constexpr int compute_units = 64;
 constexpr std::size_t memory_size = std::size_t{64} << 30;
 constexpr float elapsed_milliseconds = 1;
 
 thread_local hipError_t last_error = hipSuccess;
 
-hipDeviceProp_t properties() {
+int compute_units() {
+    const char* value = std::getenv("STANDIN_CUS");
+    return value && *value ? std::atoi(value) : 64;
+}
+
+// HIP 5 and HIP 6 lay the same fields out differently.
+template <typename Properties = hipDeviceProp_t>
+Properties properties() {
     const std::string processor = processor_of(target_id());
-    hipDeviceProp_t p{};
+    Properties p{};
     std::snprintf(p.name, sizeof p.name, "Stand-in %s", processor.c_str());
     std::snprintf(p.gcnArchName, sizeof p.gcnArchName, "%s", target_id().c_str());
     // A name ends in one digit each for the minor version and the stepping.
@@ -24,15 +32,20 @@ hipDeviceProp_t properties() {
     p.minor = processor[processor.size() - 2] - '0';
     p.warpSize = p.major > 9 ? 32 : 64;
     p.totalGlobalMem = memory_size;
-    p.sharedMemPerBlock = p.sharedMemPerMultiprocessor = p.maxSharedMemoryPerMultiProcessor = lds_per_block();
+    p.sharedMemPerBlock = p.maxSharedMemoryPerMultiProcessor = lds_per_block();
     p.regsPerBlock = 65536;
-    p.multiProcessorCount = compute_units;
+    p.multiProcessorCount = compute_units();
     p.maxThreadsPerBlock = 1024;
     p.maxThreadsPerMultiProcessor = 2048;
     for (int& threads : p.maxThreadsDim) threads = p.maxThreadsPerBlock;
     for (int& blocks : p.maxGridSize) blocks = INT32_MAX;
     p.clockRate = p.memoryClockRate = 1'000'000;
     p.l2CacheSize = 4 << 20;
+    if constexpr (requires { p.gcnArch; }) {
+        p.gcnArch = 100 * p.major + 10 * p.minor + std::stoi(processor.substr(processor.size() - 1), nullptr, 16);
+    } else {
+        p.sharedMemPerMultiprocessor = p.sharedMemPerBlock;
+    }
     return p;
 }
 
@@ -102,6 +115,7 @@ const char* hipGetErrorName(hipError_t status) {
     case hipErrorInvalidDevice: return "hipErrorInvalidDevice";
     case hipErrorInvalidHandle: return "hipErrorInvalidHandle";
     case hipErrorFileNotFound: return "hipErrorFileNotFound";
+    case hipErrorNotFound: return "hipErrorNotFound";
     default: return "hipErrorUnknown";
     }
 }
@@ -121,6 +135,11 @@ hipError_t hipMemGetInfo(size_t* available, size_t* total) {
 
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* result, int device) {
     return device == 0 ? answer(result, properties()) : record(hipErrorInvalidDevice);
+}
+
+extern "C" hipError_t hip5_properties(hipDeviceProp_tR0000* result, int device) asm("hipGetDeviceProperties");
+hipError_t hip5_properties(hipDeviceProp_tR0000* result, int device) {
+    return device == 0 ? answer(result, properties<hipDeviceProp_tR0000>()) : record(hipErrorInvalidDevice);
 }
 
 hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int device) {
@@ -148,12 +167,16 @@ hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned) { return crea
 hipError_t hipStreamDestroy(hipStream_t stream) { return destroy(stream); }
 hipError_t hipStreamSynchronize(hipStream_t) { return hipSuccess; }
 hipError_t hipStreamQuery(hipStream_t) { return hipSuccess; }
+hipError_t hipStreamIsCapturing(hipStream_t, hipStreamCaptureStatus* status) {
+    return answer(status, hipStreamCaptureStatusNone);
+}
 hipError_t hipStreamWaitEvent(hipStream_t, hipEvent_t, unsigned) { return hipSuccess; }
 
 hipError_t hipExtStreamGetCUMask(hipStream_t, uint32_t words, uint32_t* mask) {
-    constexpr uint32_t full_words = compute_units / 32;
-    if (!mask || words < full_words) return record(hipErrorInvalidValue);
-    for (uint32_t i = 0; i < words; ++i) mask[i] = i < full_words ? UINT32_MAX : 0;
+    const uint32_t units = compute_units();
+    if (!mask || 32 * words < units) return record(hipErrorInvalidValue);
+    std::memset(mask, 0, words * sizeof *mask);
+    for (uint32_t unit = 0; unit < units; ++unit) mask[unit / 32] |= 1u << unit % 32;
     return hipSuccess;
 }
 

@@ -103,3 +103,11 @@ hipError_t hipMemcpyWithStream(void* target, const void* source, size_t size, hi
 hipError_t hipMemcpyDtoH(void* target, hipDeviceptr_t source, size_t size) {
     return hipMemcpy(target, source, size, hipMemcpyDeviceToHost);
 }
+
+// librocblas does not load without these, and calls none of them for a GEMM.
+hipError_t hipDeviceGetDefaultMemPool(hipMemPool_t*, int) { return record(hipErrorNotSupported); }
+hipError_t hipMemPoolTrimTo(hipMemPool_t, size_t) { return record(hipErrorNotSupported); }
+hipError_t hipPointerGetAttributes(hipPointerAttribute_t*, const void*) { return record(hipErrorNotSupported); }
+hipError_t hipMemcpy2DAsync(void*, size_t, const void*, size_t, size_t, size_t, hipMemcpyKind, hipStream_t) {
+    return record(hipErrorNotSupported);
+}

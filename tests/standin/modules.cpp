@@ -93,6 +93,8 @@ Module& module_of(hipModule_t handle) { return *reinterpret_cast<Module*>(handle
 const Kernel& kernel_of(hipFunction_t handle) { return *reinterpret_cast<const Kernel*>(handle); }
 
 hipError_t load_module(hipModule_t* handle, Bytes image) {
+    // rocBLAS tries each variant in turn.
+    if (is_for_other_variant(image)) return record(hipErrorNoBinaryForGpu);
     *handle = reinterpret_cast<hipModule_t>(new Module{{}, load_for_this_gpu(image), {}});
     return hipSuccess;
 }
@@ -240,6 +242,8 @@ hipError_t hipModuleUnload(hipModule_t module) {
 
 hipError_t hipModuleGetFunction(hipFunction_t* function, hipModule_t module, const char* name) {
     if (!module) return record(hipErrorInvalidHandle);
+    // rocBLAS asks each of its modules in turn.
+    if (!module_of(module).code().kernels.contains(name)) return record(hipErrorNotFound);
     *function = reinterpret_cast<hipFunction_t>(&module_of(module).kernel(name));
     return hipSuccess;
 }
@@ -263,4 +267,14 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
     if (!function) return record(hipErrorInvalidHandle);
     return launch(kernel_of(function), {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, dynamic_lds},
                   arguments, extra);
+}
+
+// The size of the grid is given in threads here.
+hipError_t hipExtModuleLaunchKernel(hipFunction_t function, unsigned size_x, unsigned size_y, unsigned size_z,
+                                    unsigned block_x, unsigned block_y, unsigned block_z, size_t dynamic_lds,
+                                    hipStream_t stream, void** arguments, void** extra, hipEvent_t, hipEvent_t, unsigned) {
+    if (!block_x || !block_y || !block_z) return record(hipErrorInvalidConfiguration);
+    const auto blocks = [](unsigned size, unsigned block) { return size / block + (size % block != 0); };
+    return hipModuleLaunchKernel(function, blocks(size_x, block_x), blocks(size_y, block_y), blocks(size_z, block_z),
+                                 block_x, block_y, block_z, dynamic_lds, stream, arguments, extra);
 }

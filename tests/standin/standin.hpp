@@ -77,6 +77,8 @@ CodeObject parse_code_object(Bytes elf);
 
 // Takes a bundle, a compressed bundle or a bare code object.
 CodeObject load_for_this_gpu(Bytes image);
+// Whether it is a bare code object for this processor with other features, such as the other xnack setting.
+bool is_for_other_variant(Bytes image);
 
 // ---- launch.cpp
 
