@@ -98,9 +98,27 @@ fn shorten(name: &str) -> String {
     }
 }
 
+#[derive(serde::Serialize)]
+#[serde(untagged)]
+enum Difference {
+    Kernel(amdgpu::Difference),
+    Catalog { catalog: String },
+}
+
+impl std::fmt::Display for Difference {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Kernel(difference) => difference.fmt(f),
+            Self::Catalog { catalog } => catalog.fmt(f),
+        }
+    }
+}
+
 pub fn diff(args: &DiffArgs) -> Result<()> {
     let (a, b) = (scan(&args.a)?, scan(&args.b)?);
-    let differences = amdgpu::compare(&a, &b);
+    let mut differences = Vec::from_iter(amdgpu::compare(&a, &b).into_iter().map(Difference::Kernel));
+    let catalogs = tensile::catalog::compare(&args.a, &args.b)?;
+    differences.extend(catalogs.into_iter().map(|catalog| Difference::Catalog { catalog }));
     let mut out = BufWriter::new(std::io::stdout());
     if args.json {
         writeln!(out, "{}", serde_json::to_string_pretty(&differences)?)?;
@@ -118,7 +136,11 @@ pub fn diff(args: &DiffArgs) -> Result<()> {
 }
 
 pub fn verify(args: &VerifyArgs) -> Result<()> {
-    let (gpus, found) = (args.arch.required()?, scan(&args.path)?);
+    let found = scan(&args.path)?;
+    let catalogs = tensile::catalog::verify(&args.path, &args.arch.given()?.unwrap_or_default())?;
+    // A Tensile library says itself which GPUs it is for.
+    let gpus =
+        if catalogs.catalogs > 0 { args.arch.given()?.unwrap_or_default() } else { args.arch.required()? };
     // A code object file holds one target, and its siblings are elsewhere in the folder. Anything else must be whole.
     let mut holders = BTreeMap::<String, BTreeSet<&Target>>::new();
     for found in &found {
@@ -128,7 +150,11 @@ pub fn verify(args: &VerifyArgs) -> Result<()> {
         holders.entry(holder).or_default().insert(&found.object.target);
     }
     let mut out = BufWriter::new(std::io::stdout());
-    let mut is_complete = true;
+    let mut is_complete = catalogs.problems.is_empty();
+    catalogs.problems.iter().try_for_each(|problem| writeln!(out, "{problem}"))?;
+    if is_complete && catalogs.catalogs > 0 {
+        writeln!(out, "{}: every entry leads to a file and a kernel", count(catalogs.catalogs, "catalog"))?;
+    }
     for gpu in &gpus {
         let lacking: Vec<_> = holders.iter().filter(|(_, targets)| !covers(targets, gpu)).collect();
         for (holder, targets) in &lacking {

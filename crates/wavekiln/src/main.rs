@@ -12,6 +12,7 @@ mod pooling;
 mod session;
 mod shard;
 mod size;
+mod tensile;
 
 use std::process::ExitCode;
 
@@ -29,6 +30,8 @@ enum Command {
     Lib(library::Args),
     /// Run a compiler through the cache, as ccache does, with each target cached by itself
     Cc(cc::Args),
+    /// Build a Tensile device library, with TensileCreateLibrary's arguments
+    Tensile(Box<tensile::Args>),
     /// List the targets and kernels in code objects, bundles, objects, archives, programs or folders
     Inspect(inspect::InspectArgs),
     /// Compare the kernels of two builds; exit 1 if they differ
@@ -66,6 +69,7 @@ fn main() -> ExitCode {
         Command::Shard(args) => shard::run(&args),
         Command::Lib(args) => library::run(&args),
         Command::Cc(args) => cc::run(args),
+        Command::Tensile(args) => tensile::run(&args),
         Command::Inspect(args) => inspect::inspect(&args),
         Command::Diff(args) => inspect::diff(&args),
         Command::Verify(args) => inspect::verify(&args),

@@ -159,6 +159,6 @@ pub fn given(path: &Option<String>) -> Option<PathBuf> {
     path.as_ref().filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
-fn variable(name: &str) -> Option<PathBuf> {
+pub fn variable(name: &str) -> Option<PathBuf> {
     given(&std::env::var(name).ok())
 }
