@@ -8,6 +8,7 @@ mod launcher;
 mod libraries;
 mod measure;
 mod pooling;
+mod tensile;
 
 use anyhow::{Result, ensure};
 use measure::Bench;
@@ -24,6 +25,10 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("fmha-128", libraries::fmha_128),
     ("fmha-backward", libraries::fmha_backward),
     ("launcher", launcher::run),
+    ("tensile-gfx1100", tensile::gfx1100),
+    ("tensile-gfx942", tensile::gfx942),
+    ("tensile-gfx90a", tensile::gfx90a),
+    ("tensile-samples", tensile::samples),
 ];
 
 fn main() -> Result<()> {

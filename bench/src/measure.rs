@@ -22,6 +22,8 @@ pub struct Measure {
     pub largest: u64,
     /// Megabytes of the command's own process.
     pub own: u64,
+    /// Megabytes of all its processes at once, with shared pages counted once.
+    pub together: u64,
 }
 
 impl Measure {
@@ -104,15 +106,16 @@ impl Bench {
             .id() as i32;
         let (running, ended) = mpsc::channel::<()>();
         let watcher = std::thread::spawn(move || {
-            let mut peak = 0;
+            let (mut peak, mut together, mut ticks) = (0, 0, 0);
             while ended.recv_timeout(Duration::from_millis(50)) == Err(mpsc::RecvTimeoutError::Timeout) {
-                let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-                let kilobytes = status
-                    .lines()
-                    .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
-                peak = kilobytes.unwrap_or(peak);
+                peak = kilobytes(&format!("/proc/{pid}/status"), "VmHWM:").unwrap_or(peak);
+                // This walks every page, so doing it often would slow the command down.
+                if ticks % 10 == 0 {
+                    together = together.max(tree_kilobytes(&pid.to_string()));
+                }
+                ticks += 1;
             }
-            peak
+            (peak / 1024, together / 1024)
         });
         let mut status = 0;
         // SAFETY: `rusage` is plain numbers, and both pointers are valid for the call.
@@ -124,12 +127,13 @@ impl Bench {
         drop(running);
         ensure!(waited == pid && status == 0, "{command:?} failed");
         let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
-        let own = watcher.join().unwrap_or(0u64) / 1024;
+        let (own, together) = watcher.join().unwrap_or_default();
         Ok(Measure {
             wall,
             cpu: seconds(usage.ru_utime) + seconds(usage.ru_stime),
             largest: usage.ru_maxrss as u64 / 1024,
             own,
+            together,
         })
     }
 
@@ -141,4 +145,17 @@ impl Bench {
         println!("<!-- {workload}: {} -->", text.lines().last().unwrap_or("the comparison failed"));
         Ok(())
     }
+}
+
+fn kilobytes(file: &str, label: &str) -> Option<u64> {
+    let text = std::fs::read_to_string(file).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok())
+}
+
+fn tree_kilobytes(pid: &str) -> u64 {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let children: String =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
+    let own = kilobytes(&format!("/proc/{pid}/smaps_rollup"), "Pss:").unwrap_or(0);
+    own + children.split_whitespace().map(tree_kilobytes).sum::<u64>()
 }

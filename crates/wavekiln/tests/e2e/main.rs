@@ -9,3 +9,4 @@ mod pooling;
 mod rebuilds;
 mod shard;
 mod support;
+mod tensile;

@@ -35,6 +35,17 @@ pub fn clang() -> String {
     shlex::try_join([format!("{rocm}/llvm/bin/clang++").as_str(), &format!("--rocm-path={rocm}")]).unwrap()
 }
 
+/// The folder of the stand-in runtime, which is built at first use.
+pub fn standin() -> &'static Path {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    FOLDER.get_or_init(|| {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("standin");
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/standin/build.sh");
+        assert!(Command::new(script).arg(&folder).status().unwrap().success());
+        folder
+    })
+}
+
 pub struct Project {
     _folder: tempfile::TempDir,
     pub root: PathBuf,
@@ -127,17 +138,10 @@ impl Project {
 
     /// Runs a program on the stand-in runtime, and returns what it printed with its launches.
     pub fn run_on_standin(&self, line: &str) -> (Ran, String) {
-        static FOLDER: OnceLock<PathBuf> = OnceLock::new();
-        let folder = FOLDER.get_or_init(|| {
-            let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("standin");
-            let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/standin/build.sh");
-            assert!(Command::new(script).arg(&folder).status().unwrap().success());
-            folder
-        });
         self.write("launches", "");
         let ran = self.try_run(&format!(
             "LD_LIBRARY_PATH='{}' STANDIN_EAGER=1 STANDIN_LOG=launches {line}",
-            folder.display()
+            standin().display()
         ));
         (ran, self.read("launches"))
     }

@@ -1,0 +1,173 @@
+//! Tensile device libraries, from the Tensile in `TENSILE_DIR` and the logic in `TENSILE_LOGIC`. The baseline is
+//! TensileCreateLibrary, which has no cache, so its rebuild is its cold build.
+//!
+//! `BENCH_SOLUTIONS=N` cuts every logic file down to about N solutions.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::measure::{Bench, Measure, print_row};
+
+const RECIPE: &str = "--merge-files --separate-architectures --lazy-library-loading --no-short-file-names \
+                      --code-object-version=V4 --no-enumerate";
+const FALLBACK: &str = "hip/*.yaml";
+const GEMMS: &str = "2000";
+
+struct Library<'a> {
+    bench: &'a Bench,
+    name: &'a str,
+    targets: &'a str,
+}
+
+pub fn gfx1100(bench: &Bench) -> Result<()> {
+    let library = Library::new(bench, "Tensile, gfx1100", "gfx1100", &["navi31/*.yaml", FALLBACK], None)?;
+    let baseline = library.cold()?;
+    library.compare_launches("gfx1100", 48)?;
+    library.rebuilds(baseline, "navi31/navi31_Cijk_Ailk_Bljk_HHS_BH.yaml")
+}
+
+/// Needs Tensile 4.43 or later, and its logic.
+pub fn gfx942(bench: &Bench) -> Result<()> {
+    const LOGIC: &str = "aquavanjaram942/*.yaml";
+    if is_packaged_tensile()? {
+        println!("<!-- Tensile, gfx942: not measured, because Tensile 4.36 has no gfx942 -->");
+        return Ok(());
+    }
+    Library::new(bench, "Tensile, gfx942 sample", "gfx942", &[LOGIC], Some(26))?.cold()?;
+    let name = "Tensile, gfx942 sample and fallback";
+    let bench = Bench::new()?;
+    let library = Library::new(&bench, name, "gfx942", &[LOGIC], Some(26))?;
+    library.add_logic(&[FALLBACK], None)?;
+    library.cold().map(drop)
+}
+
+/// Only wavekiln, for its memory: the baseline would take hours.
+pub fn gfx90a(bench: &Bench) -> Result<()> {
+    let logic = ["aldebaran*/**/*.yaml", FALLBACK];
+    let library = Library::new(bench, "Tensile, gfx90a", "gfx90a:xnack+;gfx90a:xnack-", &logic, None)?;
+    let Measure { cpu, wall, together, .. } = library.ours()?;
+    println!("<!-- {}: {cpu:.0} s of CPU, {wall:.0} s, {together} MB in all processes -->", library.name);
+    bench.run(bench.wavekiln()?.args(["verify", "ours"])).map(drop)
+}
+
+/// Upstream compiles one processor's HIP kernels for every target, which fails, so each has a build of its own.
+pub fn samples(_: &Bench) -> Result<()> {
+    for (targets, logic, gpu, compute_units) in [
+        ("gfx906:xnack-", "vega20/*.yaml", "gfx906:xnack-", 60),
+        ("gfx908:xnack-", "arcturus/**/*.yaml", "gfx908:xnack-", 120),
+        ("gfx90a:xnack+;gfx90a:xnack-", "aldebaran*/**/*.yaml", "gfx90a:xnack-", 104),
+        ("gfx1030", "navi21/*.yaml", "gfx1030", 40),
+    ] {
+        let (bench, name) = (Bench::new()?, format!("Tensile, {targets} sample"));
+        let library = Library::new(&bench, &name, targets, &[logic, FALLBACK], Some(2))?;
+        library.cold()?;
+        library.compare_launches(gpu, compute_units)?;
+    }
+    Ok(())
+}
+
+fn variable(name: &str) -> Result<String> {
+    std::env::var(name).with_context(|| format!("{name} is not set; run `make bench`"))
+}
+
+fn script(path: &str) -> String {
+    format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Whether it is the Tensile that the packaged librocblas was built with.
+fn is_packaged_tensile() -> Result<bool> {
+    Ok(fs_err::read_to_string(variable("TENSILE_DIR")? + "/Tensile/__init__.py")?.contains("\"4.36."))
+}
+
+impl<'a> Library<'a> {
+    fn new(
+        bench: &'a Bench,
+        name: &'a str,
+        targets: &'a str,
+        logic: &[&str],
+        solutions: Option<usize>,
+    ) -> Result<Self> {
+        let library = Self { bench, name, targets };
+        library.add_logic(logic, solutions)?;
+        Ok(library)
+    }
+
+    fn add_logic(&self, patterns: &[&str], solutions: Option<usize>) -> Result<()> {
+        let count = std::env::var("BENCH_SOLUTIONS").unwrap_or(solutions.unwrap_or(0).to_string());
+        let arguments = [&script("bench/tensile_sample.py"), &variable("TENSILE_LOGIC")?, "logic", &count];
+        self.bench
+            .run(self.bench.command(variable("TENSILE_PYTHON")?).args(arguments).args(patterns))
+            .map(drop)
+    }
+
+    fn time(&self, command: &mut Command, output: &str) -> Result<Measure> {
+        command.args(RECIPE.split_whitespace()).arg(format!("--architecture={}", self.targets));
+        self.bench.time(command.args([&self.bench.jobs, "--verbose=0", "logic", output, "HIP"]))
+    }
+
+    fn ours(&self) -> Result<Measure> {
+        self.time(self.bench.wavekiln()?.arg("tensile"), "ours")
+    }
+
+    /// Returns the baseline's measure.
+    fn cold(&self) -> Result<Measure> {
+        let ours = self.ours()?;
+        let mut upstream = self.bench.command(variable("TENSILE_PYTHON")?);
+        upstream.arg(variable("TENSILE_DIR")? + "/Tensile/bin/TensileCreateLibrary");
+        upstream.env(
+            "TENSILE_ROCM_OFFLOAD_BUNDLER_PATH",
+            variable("ROCM_PATH")? + "/llvm/bin/clang-offload-bundler",
+        );
+        let baseline = self.time(&mut upstream, "theirs")?;
+        print_row(self.name, baseline, ours);
+        println!(
+            "<!-- {}: {} MB and {} MB in all processes -->",
+            self.name, baseline.together, ours.together
+        );
+        self.bench.compare(self.name, "theirs/library", "ours/library")?;
+        Ok(baseline)
+    }
+
+    fn compare_launches(&self, gpu: &str, compute_units: u32) -> Result<()> {
+        if !is_packaged_tensile()? {
+            println!(
+                "<!-- {}: launches not compared, because librocblas is from Tensile 4.36 -->",
+                self.name
+            );
+            return Ok(());
+        }
+        self.bench.run(self.bench.command(script("tests/standin/build.sh")).arg("standin"))?;
+        let launches = |library| {
+            let mut gemms = self.bench.command(script("tests/standin/gemms.sh"));
+            gemms.env("STANDIN_ARCH", gpu).env("STANDIN_CUS", compute_units.to_string());
+            self.bench.run(gemms.args(["standin", library, GEMMS]))
+        };
+        let (theirs, ours) = (launches("theirs/library")?, launches("ours/library")?);
+        let differing = theirs.split("problem").zip(ours.split("problem")).filter(|(a, b)| a != b).count();
+        let solved = ours.matches("status 0").count();
+        println!(
+            "<!-- {}: rocBLAS solved {solved} of {GEMMS} problems, {differing} differently -->",
+            self.name
+        );
+        Ok(())
+    }
+
+    fn rebuilds(&self, baseline: Measure, file: &str) -> Result<()> {
+        let idle = Measure::median((0..11).map(|_| self.ours()).collect::<Result<_>>()?);
+        println!("<!-- {} with nothing to do: {:.0} ms -->", self.name, idle.wall * 1e3);
+        // No solution has another `MaxOccupancy`, so that edit puts the parameter into every kernel's name.
+        for (edit, parameter) in
+            [("one solution edited", "WorkGroupMapping"), ("and every kernel renamed", "MaxOccupancy")]
+        {
+            let (file, lead) = (format!("logic/{file}"), format!(" {parameter}: "));
+            let text = fs_err::read_to_string(self.bench.path(&file))?;
+            let (before, rest) = text.split_once(&lead).context("the parameter is missing")?;
+            ensure!(!rest.starts_with("19\n"), "the edit would change nothing");
+            self.bench
+                .write(&file, format!("{before}{lead}19{}", rest.trim_start_matches(char::is_numeric)))?;
+            print_row(&format!("{}, {edit}", self.name), baseline, self.ours()?);
+        }
+        Ok(())
+    }
+}
