@@ -9,6 +9,7 @@ mod libraries;
 mod measure;
 mod opencl;
 mod pooling;
+mod tensile;
 
 use anyhow::{Result, ensure};
 use measure::Bench;
@@ -27,6 +28,10 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("launcher", launcher::run),
     ("prefetch", launcher::prefetch),
     ("opencl", opencl::run),
+    ("tensile-gfx1100", tensile::gfx1100),
+    ("tensile-gfx942", tensile::gfx942),
+    ("tensile-gfx90a", tensile::gfx90a),
+    ("tensile-samples", tensile::samples),
 ];
 
 fn main() -> Result<()> {

@@ -14,6 +14,7 @@ mod prefetch;
 mod session;
 mod shard;
 mod size;
+mod tensile;
 
 use std::process::ExitCode;
 
@@ -35,6 +36,8 @@ enum Command {
     Prefetch(prefetch::Args),
     /// Build OpenCL sources into a code object and assembly text for each target
     Opencl(opencl::Args),
+    /// Build a Tensile device library, with TensileCreateLibrary's arguments
+    Tensile(Box<tensile::Args>),
     /// List the targets and kernels in code objects, bundles, objects, archives, programs or folders
     Inspect(inspect::InspectArgs),
     /// Compare the kernels of two builds; exit 1 if they differ
@@ -74,6 +77,7 @@ fn main() -> ExitCode {
         Command::Cc(args) => cc::run(args),
         Command::Prefetch(args) => prefetch::run(&args),
         Command::Opencl(args) => opencl::run(&args),
+        Command::Tensile(args) => tensile::run(&args),
         Command::Inspect(args) => inspect::inspect(&args),
         Command::Diff(args) => inspect::diff(&args),
         Command::Verify(args) => inspect::verify(&args),

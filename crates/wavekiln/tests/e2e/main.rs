@@ -11,3 +11,4 @@ mod prefetch;
 mod rebuilds;
 mod shard;
 mod support;
+mod tensile;
