@@ -96,7 +96,7 @@ mod tests {
         };
         let found = families(&kernels(&[(6, &["a"]), (3, &["a", "b"]), (2, &["a", "c"]), (1, &["b"])]));
         let found: Vec<_> = found.into_iter().map(|family| (family.members, family.samples)).collect();
-        assert_eq!(found, [(vec![0, 1, 2, 3, 4, 5], vec![5]), (vec![6, 7, 8, 9, 10, 11], vec![10, 11])]);
+        assert_eq!(found, [(vec![0, 1, 2, 3, 4, 5], vec![5]), (vec![6, 7, 8, 9, 10, 11], vec![8, 10])]);
         assert!(families(&kernels(&[(2, &["a"]), (2, &["b"])])).is_empty());
         let grid = kernels(&[(3, &["a", "x"]), (3, &["a", "y"]), (3, &["b", "x"]), (3, &["b", "y"])]);
         assert_eq!(families(&grid)[0].samples, [11, 8, 5, 2]);

@@ -19,7 +19,7 @@ fn the_fmha_example_launches_a_kernel_from_a_batched_library() {
     let ran = std::thread::scope(|scope| {
         scope.spawn(|| {
             project.run(&format!(
-                "{} -x hip --offload-host-only {flags} {apis} -O0 -c {example}/example_fmha_fwd.cpp",
+                "{} -x hip --offload-arch=gfx942 {flags} {apis} -Xarch_host -O0 -c {example}/example_fmha_fwd.cpp",
                 clang()
             ))
         });
