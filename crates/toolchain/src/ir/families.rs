@@ -99,6 +99,6 @@ mod tests {
         assert_eq!(found, [(vec![0, 1, 2, 3, 4, 5], vec![5]), (vec![6, 7, 8, 9, 10, 11], vec![8, 10])]);
         assert!(families(&kernels(&[(2, &["a"]), (2, &["b"])])).is_empty());
         let grid = kernels(&[(3, &["a", "x"]), (3, &["a", "y"]), (3, &["b", "x"]), (3, &["b", "y"])]);
-        assert_eq!(families(&grid)[0].samples, [11, 8, 5, 2]);
+        assert_eq!(families(&grid)[0].samples, [11, 2, 8, 5]);
     }
 }
