@@ -9,12 +9,15 @@ Usage: scripts/sdk.sh [PART...]
 Sets up each PART (default: hip ck) and prints the path of an env.sh to source.
 
   hip         clang, LLVM, HIP's headers and libraries     PATH, ROCM_PATH
+  hip-cmake   the CMake packages that CK's build needs     HIP_CMAKE_DIR
   ck          Composable Kernel's source tree              CK_DIR
   rocrtst     the OpenCL kernels of ROCr's tests           ROCRTST_DIR
   tensile     Tensile, rocBLAS's logic, and their tools    TENSILE_DIR, TENSILE_LOGIC, ...
   rocblas     the rocBLAS library that goes with them      ROCBLAS_DIR
   comgr       AMD's code object manager                    COMGR_LIB
   test-tools  build tools and linters for the tests        PATH
+  buildbox    a Remote Execution API server and worker     PATH
+  buildgrid   a scheduler for several such workers         PATH
 
 The parts go to WAVEKILN_SDK, by default wavekiln-sdk in the user's cache folder.
 If ROCM_PATH or CK_DIR is already set, its part is not downloaded.
@@ -35,16 +38,21 @@ readonly rocblas_suite=trixie rocblas_version=5.5.1
 readonly tensile_llvm_major=16
 readonly pyyaml_version=6.0.5 msgpack_version=1.2.4
 readonly ruff_version=0.17.8 mypy_version=2.5.0
+readonly maturin_requirement='maturin>=1.9,<2' setuptools_requirement='setuptools>=70'
+readonly buildgrid_requirement='buildgrid[database]==0.8.*' buildgrid_python=3.12
 
 # A part is redone when its line changes. Raise the leading number after changing its layout.
 declare -rA pins=(
   [hip]="1 $llvm_major $hip_version $device_libs_package $device_libs_version"
+  [hip-cmake]="2 $hip_version"
   [ck]="1 $aiter_version $aiter_sha256"
   [rocrtst]="1 $rocr_version"
   [tensile]="1 $rocblas_version $hip_version $llvm_major $pyyaml_version $msgpack_version"
   [rocblas]="1 $rocblas_version"
   [comgr]="1 $conda_comgr_version $debian_comgr_version"
-  [test-tools]="1 $ruff_version $mypy_version"
+  [test-tools]="2 $ruff_version $mypy_version $maturin_requirement $setuptools_requirement"
+  [buildbox]="1 $rocm_suite"
+  [buildgrid]="1 $buildgrid_requirement"
 )
 
 # Debian's own, so that the result does not depend on which Python comes first on PATH.
@@ -178,6 +186,34 @@ install_hip() {
 TEXT
 }
 
+# A prefix in Debian's layout, over the files of the `hip` part.
+install_hip_cmake() {
+  local package rocm
+  rocm=$(folder_of hip)
+  [[ -n $rocm ]] || die "the hip-cmake part needs the hip part" "name \`hip\` before it"
+  extract_deb $rocm_suite libamdhip64-dev $hip_version cmake-debs
+  open_suite $rocblas_suite
+  in_suite $rocblas_suite apt-get -qq download rocm-cmake || die "cannot download rocm-cmake"
+  dpkg-deb --extract rocm-cmake_*.deb cmake-debs
+  local libraries=(cmake-debs/usr/lib/*-linux-gnu)
+  local own=$1/lib/${libraries[0]##*/}
+  mkdir -p "$1"/{bin,share} "$own" "$1/lib/cmake/hip-lang"
+  mv "${libraries[0]}/cmake" "$own"
+  mv cmake-debs/usr/share/rocm* "$1/share"
+  ln -s "$rocm/include" "$1"
+  ln -s "$rocm"/lib/libamdhip64.so* "$own"
+  printf 'include("%s")\n' "$own/cmake/hip-lang/hip-lang-config.cmake" >"$1/lib/cmake/hip-lang/hip-lang-config.cmake"
+  # For `cmake -C`. CMake's own test of a HIP compiler needs a GPU's tools.
+  printf 'set(%s [[%s]] CACHE STRING "")\n' CMAKE_PREFIX_PATH "$1" CMAKE_HIP_COMPILER_ROCM_ROOT "$1" \
+    CMAKE_HIP_COMPILER "$rocm/llvm/bin/clang++" CMAKE_HIP_COMPILER_FORCED ON CMAKE_HIP_ARCHITECTURES gfx942 \
+    HIP_PLATFORM amd BUILD_TESTING OFF >"$1/settings.cmake"
+  # HIP's package looks for these two, which only its runtime library uses.
+  for package in amd_comgr hsa-runtime64; do
+    mkdir "$1/lib/cmake/$package"
+    touch "$1/lib/cmake/$package/$package-config.cmake"
+  done
+}
+
 # No registry has CK's whole tree as a package, but AMD's AITER wheel carries a copy.
 install_ck() {
   require_python
@@ -249,10 +285,42 @@ install_comgr() {
 install_test_tools() {
   $python -m venv "$1/venv"
   "$1/venv/bin/pip" install --quiet --disable-pip-version-check \
-    "ruff==$ruff_version" "mypy==$mypy_version" || die "cannot install ruff and mypy"
-  # Only the linters go on PATH: the venv's Python must not hide the user's.
+    "ruff==$ruff_version" "mypy==$mypy_version" "$maturin_requirement" "$setuptools_requirement" types-setuptools ||
+    die "cannot install the Python tools"
+  # Only the tools go on PATH: the venv's Python must not hide the user's.
   mkdir "$1/bin"
-  ln -s ../venv/bin/ruff ../venv/bin/mypy "$1/bin"
+  ln -s ../venv/bin/{ruff,mypy,maturin} "$1/bin"
+}
+
+# Like rocBLAS, it runs through its own suite's loader.
+install_buildbox() {
+  local package tool libraries
+  open_suite $rocm_suite
+  in_suite $rocm_suite apt-get -qq --download-only --no-install-recommends install buildbox >/dev/null ||
+    die "cannot download buildbox"
+  mkdir -p "$1/bin"
+  for package in "$scratch/$rocm_suite"/archives/*.deb; do dpkg-deb --extract "$package" "$1/root"; done
+  libraries=$(echo "$1"/root/usr/lib/*-linux-gnu)
+  for tool in buildbox-{casd,worker,run-hosttools}; do
+    printf '#!/usr/bin/env bash\nexec %q --library-path %q %q "$@"\n' \
+      "$(echo "$libraries"/ld-linux*)" "$libraries" "$1/root/usr/bin/$tool" >"$1/bin/$tool"
+    chmod +x "$1/bin/$tool"
+  done
+}
+
+install_buildgrid() {
+  if "python$buildgrid_python" -c '' 2>/dev/null; then
+    "python$buildgrid_python" -m venv "$1/python"
+  else
+    command -v micromamba >/dev/null ||
+      die "BuildGrid needs Python $buildgrid_python" "put python$buildgrid_python or micromamba on PATH"
+    micromamba create --quiet --yes --prefix "$1/python" --override-channels --channel conda-forge \
+      "python=$buildgrid_python" pip || die "cannot install Python $buildgrid_python"
+  fi
+  "$1/python/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore "$buildgrid_requirement" ||
+    die "cannot install $buildgrid_requirement"
+  mkdir "$1/bin"
+  ln -s ../python/bin/bgd "$1/bin"
 }
 
 # What a part needs whenever it is used, and not only to be assembled.
@@ -264,9 +332,10 @@ require_packages_of() {
       require_python
       ;;
     test-tools)
-      require_packages cmake ninja-build make ccache shellcheck libzstd-dev g++
+      require_packages cmake ninja-build make ccache shellcheck libzstd-dev g++ git openssl chromium
       require_python
       ;;
+    buildgrid) require_packages postgresql-15 ;;
   esac
 }
 
@@ -326,7 +395,7 @@ print_path_entry() {
 
 # Covers every part that is ready, whichever run made it.
 write_env() {
-  local rocm ck
+  local rocm ck part
   rocm=$(folder_of hip)
   ck=$(folder_of ck)
   {
@@ -334,6 +403,7 @@ write_env() {
       print_export ROCM_PATH "$rocm"
       print_path_entry "$rocm/llvm/bin"
     fi
+    ! is_ready hip-cmake || print_export HIP_CMAKE_DIR "$sdk/hip-cmake"
     [[ -z $ck ]] || print_export CK_DIR "$ck"
     ! is_ready rocrtst || print_export ROCRTST_DIR "$sdk/rocrtst"
     if is_ready tensile; then
@@ -345,7 +415,9 @@ write_env() {
     fi
     ! is_ready rocblas || print_export ROCBLAS_DIR "$sdk/rocblas"
     ! is_ready comgr || print_export COMGR_LIB "$sdk/comgr/lib/libamd_comgr.so.2"
-    ! is_ready test-tools || print_path_entry "$sdk/test-tools/bin"
+    for part in test-tools buildbox buildgrid; do
+      ! is_ready $part || print_path_entry "$sdk/$part/bin"
+    done
   } >"$sdk/env.sh.new"
   mv "$sdk/env.sh.new" "$sdk/env.sh"
 }

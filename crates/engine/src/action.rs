@@ -21,10 +21,26 @@ pub struct Action {
     pub reads: Vec<String>,
     /// Files in the private folder. A name that ends in `/` stands for every file in that folder.
     pub outputs: Vec<String>,
+    /// An output that is compressed with zstd where it is made.
+    pub packed: Option<&'static str>,
+    /// How the names end of outputs that only other actions read. A remote executor keeps those.
+    pub intermediate: Option<&'static str>,
     /// Used until the history has a measurement.
     pub estimate: Cost,
     /// Given the private folder after a successful run, tells what else the command looked at.
     pub discover: Option<Arc<Discover>>,
+    pub placement: Placement,
+}
+
+/// Where an action can run. Another machine must be sent all that the command will read.
+#[derive(Clone, Copy, Default)]
+pub enum Placement {
+    /// It reads only its `inputs` and `reads`. With [`Action::discover`], this means [`Self::Here`].
+    #[default]
+    Anywhere,
+    /// The function makes it a quick command that looks at the same files.
+    AfterScan(fn(&mut Action)),
+    Here,
 }
 
 pub type Discover = dyn Fn(&Path) -> Result<Discovered> + Send + Sync;

@@ -1,12 +1,12 @@
 use std::{
     io::{self, Read},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use tempfile::TempPath;
 
-use crate::{Digest, Result};
+use crate::{Action, Digest, Error, Result};
 
 /// Immutable content with its digest. Cloning is cheap.
 #[derive(Clone, Debug)]
@@ -21,6 +21,22 @@ pub(crate) enum Place {
     /// In the build's scratch folder, until the last clone is dropped.
     Scratch(Arc<TempPath>),
     Stored(PathBuf),
+    /// Only on the server. [`crate::Task::fetch`] makes it readable.
+    Remote(Arc<Unfetched>),
+}
+
+/// An output of a remote action, which is run again here if the server loses it.
+pub(crate) struct Unfetched {
+    pub producer: Arc<Action>,
+    pub name: String,
+    /// The producer's outputs, once it has had to run again.
+    pub remade: Arc<Mutex<Option<crate::Outputs>>>,
+}
+
+impl std::fmt::Debug for Unfetched {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "`{}` of {}", self.name, self.producer.label())
+    }
 }
 
 impl Blob {
@@ -34,6 +50,10 @@ impl Blob {
         Ok(Self { digest, place: Place::Scratch(Arc::new(path)) })
     }
 
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self.place, Place::Remote(_))
+    }
+
     pub fn digest(&self) -> Digest {
         self.digest
     }
@@ -43,6 +63,7 @@ impl Blob {
             Place::Memory(bytes) => Box::new(io::Cursor::new(bytes.as_slice())),
             Place::Scratch(path) => Box::new(fs_err::File::open(&***path)?),
             Place::Stored(path) => Box::new(fs_err::File::open(path)?),
+            Place::Remote(origin) => return Err(Error::Remote(format!("{origin:?} was not fetched"))),
         })
     }
 
@@ -73,7 +94,7 @@ impl Blob {
     /// `None` for a blob in memory.
     pub fn path(&self) -> Option<&Path> {
         match &self.place {
-            Place::Memory(_) => None,
+            Place::Memory(_) | Place::Remote(_) => None,
             Place::Scratch(path) => Some(path),
             Place::Stored(path) => Some(path),
         }

@@ -1,7 +1,7 @@
 //! One build: its settings, what its tasks share, and the order in which its goals begin.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashMap, HashSet},
     path::PathBuf,
     sync::{
         Arc, Mutex, OnceLock,
@@ -12,8 +12,14 @@ use std::{
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::{
-    Cost, Digest, Error, Progress, Result, Roots, Store, Task, lock, observe::Observer, progress::Tracker,
-    scheduler::Scheduler, store::LastRun,
+    Blob, Cost, Digest, Error, Progress, Result, Roots, Store, Task, lock,
+    neighbours::Neighbours,
+    observe::{Observations, Observer},
+    progress::Tracker,
+    record::Journal,
+    remote::{self, Remote},
+    scheduler::Scheduler,
+    store::LastRun,
 };
 
 pub struct Options {
@@ -21,8 +27,18 @@ pub struct Options {
     pub cache_limit: u64,
     pub roots: Roots,
     pub jobs: usize,
-    pub memory: u64,
+    /// By default, what [`crate::available_memory`] says when the first job is to start.
+    pub memory: Option<u64>,
     pub jobserver: Option<jobserver::Client>,
+    /// Leave room for the other jobs of the make or Ninja that started this process.
+    pub shares_with_build_tool: bool,
+    pub remote: Option<remote::Options>,
+    /// Keep what [`Engine::write_stamp`] needs.
+    pub collects_inputs: bool,
+    /// An action that runs for longer is stopped, and fails.
+    pub time_limit: Option<std::time::Duration>,
+    /// The build is one look-up, unless that misses.
+    pub is_brief: bool,
     pub keep_going: bool,
     /// Send [`Event::Explanation`]s.
     pub explain: bool,
@@ -35,6 +51,7 @@ pub enum Event<'a> {
         label: &'a str,
         reason: &'a str,
     },
+    Warning(&'a str),
     ActionRan {
         label: &'a str,
         cost: Cost,
@@ -62,6 +79,13 @@ pub struct Engine {
     pub(crate) store: Store,
     pub(crate) scheduler: Scheduler,
     pub(crate) tracker: Mutex<Tracker>,
+    pub(crate) journal: Journal,
+    pub(crate) remote: Option<Remote>,
+    pub(crate) published: Mutex<BTreeMap<PathBuf, Digest>>,
+    /// Cached outputs that are only on the server.
+    pub(crate) unfetched: Mutex<HashMap<Digest, Blob>>,
+    /// Everything that any step observed, if the options ask for it.
+    pub(crate) inputs: Option<Mutex<Observations>>,
     /// Sets of observations that were found to hold during this build.
     pub(crate) confirmed: Mutex<HashSet<Digest>>,
     /// How many more threads [`Task::map`] may start.
@@ -72,24 +96,45 @@ pub struct Engine {
 /// A task's view of the goal that it works for.
 pub(crate) struct GoalState {
     pub index: usize,
+    pub label: String,
     /// Set once the goal has work in the scheduler's queue, waits for another build, or has ended.
     pub under_way: OnceLock<()>,
+}
+
+impl Options {
+    /// How many actions can be under way at once, here or on a server.
+    pub(crate) fn width(&self) -> usize {
+        self.jobs.max(self.remote.as_ref().and_then(|remote| remote.execution).unwrap_or(0))
+    }
 }
 
 impl Engine {
     pub fn new(mut options: Options) -> Result<Self> {
         let interrupted = Arc::new(AtomicBool::new(false));
+        let store = Store::open_for(&options.cache, options.is_brief)?;
+        let neighbours =
+            options.shares_with_build_tool.then(|| Neighbours::find(&store)).transpose()?.flatten();
         Ok(Self {
-            store: Store::open(&options.cache)?,
             scheduler: Scheduler::new(
                 options.jobs,
                 options.memory,
                 options.jobserver.take(),
+                neighbours,
                 interrupted.clone(),
             )?,
             tracker: Mutex::default(),
+            journal: Journal::new(),
+            remote: options
+                .remote
+                .as_ref()
+                .map(|remote| Remote::new(remote, &store, interrupted.clone()))
+                .transpose()?,
+            store,
+            unfetched: Mutex::default(),
+            published: Mutex::default(),
+            inputs: options.collects_inputs.then(Mutex::default),
             confirmed: Mutex::default(),
-            spare_threads: AtomicUsize::new(4 * options.jobs + 8),
+            spare_threads: AtomicUsize::new(4 * options.width() + 8),
             interrupted,
             options,
         })
@@ -122,6 +167,11 @@ impl Engine {
         &self.options.roots
     }
 
+    /// How many actions can be under way at once, here or on a server.
+    pub fn width(&self) -> usize {
+        self.options.width()
+    }
+
     pub fn progress(&self) -> Progress {
         lock(&self.tracker).snapshot(self.options.jobs)
     }
@@ -147,11 +197,12 @@ impl Engine {
         queue.sort_by(|a, b| b.2.unwrap_or(b.1.estimate).total_cmp(&a.2.unwrap_or(a.1.estimate)));
         let states = queue.iter().map(|(_, goal, measured)| {
             let index = lock(&self.tracker).add_goal(goal.units, measured.unwrap_or(goal.estimate));
-            GoalState { index, under_way: OnceLock::new() }
+            GoalState { index, label: goal.label.clone(), under_way: OnceLock::new() }
         });
         let states: Vec<_> = states.collect();
 
         let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+        let fork = self.journal.fork();
         let worker = || loop {
             let rank = next.fetch_add(1, Relaxed);
             let Some(&(place, goal, measured)) = queue.get(rank) else { break };
@@ -163,10 +214,10 @@ impl Engine {
             let result = if self.scheduler.is_stopped() {
                 Err(Error::Stopped.into())
             } else {
-                work(&task, &goal.work)
+                fork.branch(|| work(&task, &goal.work))
             };
-            if result.is_err() && !self.options.keep_going {
-                self.scheduler.stop();
+            if result.is_err() {
+                self.stop_unless_keeping_going();
             }
             task.mark_under_way();
             let seconds = lock(&self.tracker).finish_goal(states[rank].index);
@@ -182,12 +233,20 @@ impl Engine {
         };
         std::thread::scope(|scope| {
             // More goals than jobs are open, so that short steps of some fill the gaps between long steps of others.
-            for _ in 1..goals.len().min(3 * self.options.jobs) {
+            for _ in 1..goals.len().min(3 * self.options.width()) {
                 scope.spawn(worker);
             }
             worker();
         });
+        fork.join();
         crate::task::in_order(results)
+    }
+
+    /// After a failure. Running actions finish, and no more start.
+    pub fn stop_unless_keeping_going(&self) {
+        if !self.options.keep_going {
+            self.scheduler.stop();
+        }
     }
 
     /// Keeps the cache within its limit. Call it when the outputs have been published.

@@ -14,10 +14,16 @@ pub enum Error {
     Failed { label: String, status: std::process::ExitStatus, log: String },
     #[error("{label} was killed even when it ran alone, most likely for lack of memory")]
     OutOfMemory { label: String },
+    #[error("{label} was stopped after {seconds} s\nhint: if it needs longer, raise `--time-limit`")]
+    TimedOut { label: String, seconds: f64 },
     #[error("{label} did not write `{output}`")]
     MissingOutput { label: String, output: String },
     #[error("the cached file `{}` changed during the build; run the build again", .0.display())]
     Damaged(PathBuf),
+    #[error("cannot use the cache `{}`: {cause}\nhint: set WAVEKILN_CACHE to a folder that you can write to", folder.display())]
+    UnusableCache { folder: PathBuf, cause: Box<Self> },
+    #[error("{0}")]
+    Remote(String),
     /// The user interrupted the build, or another goal failed.
     #[error("stopped")]
     Stopped,

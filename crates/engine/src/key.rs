@@ -8,6 +8,8 @@ use crate::Digest;
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Key {
     pub(crate) facts: Vec<(String, String)>,
+    #[serde(skip)]
+    pub(crate) is_private: bool,
 }
 
 impl Key {
@@ -25,6 +27,12 @@ impl Key {
     #[must_use]
     pub fn with_all(self, name: &str, values: impl IntoIterator<Item = impl Display>) -> Self {
         values.into_iter().fold(self, |key, value| key.with(name, value))
+    }
+
+    /// Keeps the result from a remote cache: it holds only on this machine, or is quicker to make than to ask for.
+    #[must_use]
+    pub fn private(self) -> Self {
+        Self { is_private: true, ..self }
     }
 
     pub fn digest(&self) -> Digest {

@@ -1,4 +1,4 @@
-//! Runs actions once: keys, the content-addressed store, the scheduler and the local executor.
+//! Runs actions once: keys, the content-addressed store, the scheduler, and the local and remote executors.
 //!
 //! A build is a list of [`Goal`]s. Each gets a [`Task`], through which ordinary blocking code runs [`Action`]s,
 //! fans out with [`Task::map`], and remembers whole groups of steps with [`Task::memo`].
@@ -6,6 +6,7 @@
 mod action;
 mod blob;
 mod build;
+mod depfile;
 mod digest;
 mod error;
 mod execute;
@@ -14,21 +15,26 @@ mod key;
 mod limits;
 mod local;
 mod memo;
+mod neighbours;
 mod observe;
 mod process;
 mod progress;
 mod prune;
 mod publish;
+pub mod record;
+pub mod remote;
 mod roots;
 mod scheduler;
 mod stamps;
 mod store;
 mod task;
+mod witness;
 mod worker;
 
-pub use action::{Action, Cost, Discover, Discovered, Outputs};
+pub use action::{Action, Cost, Discover, Discovered, Outputs, Placement};
 pub use blob::Blob;
 pub use build::{Engine, Event, Goal, Options};
+pub use depfile::{escape_for_make, is_stamp_current, parse_depfile};
 pub use digest::Digest;
 pub use error::{Error, Result};
 pub use jobserver::Client as Jobserver;
@@ -40,7 +46,7 @@ pub use publish::{Mode, write_if_changed};
 pub use roots::Roots;
 pub use store::Store;
 pub use task::Task;
-pub use worker::{Worker, Workers};
+pub use worker::{Replies, Workers};
 
 /// A poisoned lock means that another thread panicked, and that panic ends the build.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

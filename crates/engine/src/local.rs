@@ -7,12 +7,12 @@ use std::{
 };
 
 use fs_err::os::unix::fs::symlink;
+use rustix::process::Pid;
 use tempfile::TempDir;
 
 use crate::{
-    Action, Blob, Error, Result, Roots, Store,
+    Action, Blob, Error, Result, Roots,
     process::{self, Exit},
-    scheduler::Permit,
     stamps::{FileTime, change_time},
 };
 
@@ -29,8 +29,8 @@ pub(crate) struct Sandbox {
 }
 
 impl Sandbox {
-    pub fn new(action: &Action, roots: &Roots, store: &Store) -> Result<Self> {
-        let folder = TempDir::new_in(store.scratch())?;
+    pub fn new(action: &Action, roots: &Roots, scratch: &Path) -> Result<Self> {
+        let folder = TempDir::new_in(scratch)?;
         let created = change_time(&fs_err::metadata(folder.path())?);
         for (link, target) in roots.links() {
             symlink(target, folder.path().join(link))?;
@@ -55,9 +55,9 @@ impl Sandbox {
     }
 
     /// Returns how the command ended and what it printed.
-    pub fn run(&self, action: &Action, roots: &Roots, permit: &Permit) -> Result<(Exit, String)> {
+    pub fn run(&self, action: &Action, roots: &Roots, watch: impl Fn(Option<Pid>)) -> Result<(Exit, String)> {
         let mut command = self.command(action, roots)?;
-        let exit = process::run(&mut command, permit).map_err(|error| cannot_run(&command, &error))?;
+        let exit = process::run(&mut command, watch).map_err(|error| cannot_run(&command, &error))?;
         Ok((exit, self.log()?))
     }
 
@@ -84,7 +84,7 @@ impl Sandbox {
     }
 
     /// Moves the declared outputs out of the folder.
-    pub fn take_outputs(&self, action: &Action, store: &Store) -> Result<BTreeMap<String, Blob>> {
+    pub fn take_outputs(&self, action: &Action, scratch: &Path) -> Result<BTreeMap<String, Blob>> {
         let mut names = Vec::new();
         for output in &action.outputs {
             if output.ends_with('/') {
@@ -100,9 +100,11 @@ impl Sandbox {
             if !path.is_file() {
                 return Err(Error::MissingOutput { label: action.label(), output: name });
             }
-            let kept = tempfile::Builder::new()
-                .rand_bytes(16)
-                .make_in(store.scratch(), |kept| fs_err::rename(&path, kept))?;
+            let is_packed = action.packed == Some(name.as_str());
+            let kept = tempfile::Builder::new().rand_bytes(16).make_in(scratch, |kept| match is_packed {
+                true => zstd::stream::copy_encode(fs_err::File::open(&path)?, fs_err::File::create(kept)?, 1),
+                false => fs_err::rename(&path, kept),
+            })?;
             Ok((name, Blob::from_scratch_file(kept.into_temp_path())?))
         };
         names.into_iter().map(take).collect()

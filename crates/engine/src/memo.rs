@@ -10,12 +10,27 @@ use crate::{
     observe::Observations,
     store::{CachedResult, LastRun},
     task::Trail,
+    witness,
 };
 
 impl Task<'_> {
     /// The result of `action`, from the cache if possible.
     pub fn run(&self, action: &Action) -> Result<Outputs> {
         self.run_then(action, "", Ok)
+    }
+
+    /// Whether [`Self::run`] would find the result in the cache.
+    pub fn has_run(&self, action: &Action) -> Result<bool> {
+        Ok(self.cached(&self.refined_key(action, "")?)?.is_some())
+    }
+
+    /// Gives [`Self::run`] a result that was made in another way, for an action that discovers nothing.
+    pub fn file_as_run(&self, action: &Action, outputs: Outputs) -> Result<()> {
+        self.memo(Some(&action.label()), &self.refined_key(action, "")?, |_| Ok(outputs)).map(drop)
+    }
+
+    fn refined_key(&self, action: &Action, refinement: &str) -> Result<Key> {
+        Ok(self.key(action)?.with("the refinement", refinement))
     }
 
     /// Like [`Self::run`], but caches what `refine` makes of the outputs instead of the outputs themselves.
@@ -26,13 +41,15 @@ impl Task<'_> {
         refinement: &str,
         refine: impl FnOnce(Outputs) -> Result<Outputs, E>,
     ) -> Result<Outputs, E> {
-        let key = self.key(action)?.with("the refinement", refinement);
+        let key = self.refined_key(action, refinement)?;
         self.memo(Some(&action.label()), &key, |task| refine(task.execute(action)?))
     }
 
     pub fn key(&self, action: &Action) -> Result<Key> {
-        let mut key =
-            Key::new("action").with_all("the argument", &action.args).with_all("the output", &action.outputs);
+        let mut key = Key::new("action")
+            .with_all("the argument", &action.args)
+            .with_all("the output", &action.outputs)
+            .with_all("the packed output", action.packed);
         for (name, value) in &action.env {
             key = key.with(format!("the variable {name}"), value);
         }
@@ -58,13 +75,15 @@ impl Task<'_> {
             return Ok(outputs);
         }
         let _claim = self.claim(digest)?;
-        if let Some(outputs) = self.look_up(digest)? {
+        if let Some(outputs) = self.cached(key)? {
             return Ok(outputs);
         }
-        if let Some(label) = label.filter(|_| self.engine.options.explain) {
-            self.engine.explain(label, &self.reason_to_run(label, key));
+        if let Some(label) = label {
+            let reason = self.reason_to_run(label, key);
+            self.engine.explain(label, &reason);
+            self.engine.journal.add_miss(label, self.engine.roots().reveal(&reason));
         }
-        let inner = Task::new(self.engine, self.goal);
+        let inner = Task { shares: self.shares && key.is_private, ..Task::new(self.engine, self.goal) };
         let result = work(&inner);
         let trail = inner.trail.into_inner().unwrap_or_else(PoisonError::into_inner);
         lock(&self.trail).uncacheable |= trail.uncacheable;
@@ -74,7 +93,15 @@ impl Task<'_> {
 
     /// The cached result for `key`, if there is one that still holds.
     pub fn cached(&self, key: &Key) -> Result<Option<Outputs>> {
-        self.look_up(key.digest())
+        let digest = key.digest();
+        match self.look_up(digest)? {
+            None if self.is_shared(key) && self.download_result(digest)? => self.look_up(digest),
+            found => Ok(found),
+        }
+    }
+
+    fn is_shared(&self, key: &Key) -> bool {
+        self.shares && !key.is_private
     }
 
     /// Makes `outputs` the result for `key` too, for as long as what this task has observed so far holds.
@@ -82,7 +109,12 @@ impl Task<'_> {
         let trail = lock(&self.trail).clone();
         if !trail.uncacheable {
             let _claim = self.claim(key.digest())?;
-            Task::new(self.engine, None).remember(None, key, trail, outputs.clone())?;
+            Task { shares: false, ..Task::new(self.engine, None) }.remember(
+                None,
+                key,
+                trail,
+                outputs.clone(),
+            )?;
         }
         Ok(())
     }
@@ -106,10 +138,12 @@ impl Task<'_> {
         let store = &self.engine.store;
         let _gate = store.hold()?;
         for result in store.results(key) {
-            if !result.observed.iter().all(|&set| self.still_holds(set)) {
+            if !self.all_hold(&result.observed) {
                 continue;
             }
-            let files = result.files.into_iter().map(|(name, digest)| Some((name, store.blob(digest)?)));
+            let blob =
+                |digest| store.blob(digest).or_else(|| lock(&self.engine.unfetched).get(&digest).cloned());
+            let files = result.files.into_iter().map(|(name, digest)| Some((name, blob(digest)?)));
             if let Some(files) = files.collect() {
                 store.mark_used(key);
                 lock(&self.trail).stored.extend(result.observed);
@@ -120,19 +154,30 @@ impl Task<'_> {
         Ok(None)
     }
 
-    fn still_holds(&self, set: Digest) -> bool {
-        if lock(&self.engine.confirmed).contains(&set) {
+    pub(crate) fn all_hold(&self, sets: &[Digest]) -> bool {
+        let engine = self.engine;
+        let open = Vec::from_iter(sets.iter().copied().filter(|set| !lock(&engine.confirmed).contains(set)));
+        if open.is_empty() {
             return true;
         }
-        let holds =
-            self.observations(set).is_some_and(|seen| self.engine.observer().changes(&seen).next().is_none());
-        if holds {
-            lock(&self.engine.confirmed).insert(set);
+        let place = witness::place(&engine.store, engine.roots(), &open);
+        if engine.inputs.is_some() || !witness::still_true(&place) {
+            let Some(all) = open.iter().map(|&set| self.observations(set)).collect::<Option<Vec<_>>>() else {
+                return false;
+            };
+            if all.iter().any(|seen| engine.observer().changes(seen).next().is_some()) {
+                return false;
+            }
+            engine.collect_inputs(all.iter().flatten().map(|(path, &seen)| (path, seen)));
+            // It is only a shortcut.
+            let _ =
+                witness::take(engine.observer(), &all).map(|witness| engine.store.replace(&place, &witness));
         }
-        holds
+        lock(&engine.confirmed).extend(open);
+        true
     }
 
-    fn observations(&self, set: Digest) -> Option<Observations> {
+    pub(crate) fn observations(&self, set: Digest) -> Option<Observations> {
         serde_json::from_slice(&self.engine.store.blob(set)?.bytes().ok()?).ok()
     }
 
@@ -144,23 +189,28 @@ impl Task<'_> {
         mut outputs: Outputs,
     ) -> Result<Outputs> {
         let store = &self.engine.store;
-        let _gate = store.hold()?;
+        let gate = store.hold()?;
         if !trail.direct.is_empty() {
             let json = serde_json::to_vec(&trail.direct).map_err(io::Error::from)?;
             trail.stored.insert(store.add_blob(&Blob::new(json))?.digest);
         }
         for blob in outputs.files.values_mut() {
             *blob = store.add_blob(blob)?;
+            if blob.is_remote() {
+                lock(&self.engine.unfetched).insert(blob.digest, blob.clone());
+            }
         }
         let observed = Vec::from_iter(trail.stored);
         let files = outputs.files.iter().map(|(name, blob)| (name.clone(), blob.digest)).collect();
-        store.add_result(
-            key.digest(),
-            CachedResult { observed: observed.clone(), files, log: outputs.log.clone() },
-        )?;
+        let result = CachedResult { observed: observed.clone(), files, log: outputs.log.clone() };
+        store.add_result(key.digest(), result.clone())?;
         lock(&self.trail).stored.extend(&observed);
         if let Some(label) = label {
             store.set_last_run(label, &LastRun { key: key.clone(), observed, cost: trail.cost })?;
+        }
+        drop(gate);
+        if self.is_shared(key) {
+            self.upload_result(key.digest(), result)?;
         }
         outputs.cached = false;
         Ok(outputs)

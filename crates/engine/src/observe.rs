@@ -116,7 +116,7 @@ fn metadata(path: &Path) -> Result<Option<std::fs::Metadata>> {
     }
 }
 
-fn list(folder: &Path) -> Result<Seen> {
+pub(crate) fn list(folder: &Path) -> Result<Seen> {
     if metadata(folder)?.is_none() {
         return Ok(Seen::Absent);
     }

@@ -9,27 +9,25 @@ use std::{
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
-use crate::scheduler::Permit;
-
 pub(crate) struct Exit {
     pub status: ExitStatus,
     pub cpu_seconds: f64,
     pub peak_memory: u64,
 }
 
-/// Runs `command` in a process group of its own, which the scheduler watches through `permit`.
-pub(crate) fn run(command: &mut Command, permit: &Permit) -> io::Result<Exit> {
+/// Runs `command` in a process group of its own. `watch` is told its leader, and when it has ended.
+pub(crate) fn run(command: &mut Command, watch: impl Fn(Option<Pid>)) -> io::Result<Exit> {
     command.process_group(0);
     // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
     unsafe {
         command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?));
     }
     let pid = Pid::from_child(&command.spawn()?);
-    permit.watch(Some(pid));
+    watch(Some(pid));
     // The child stays a zombie until nobody can signal it, so its id cannot be reused meanwhile.
     let exited = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
     let waited = rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), exited));
-    permit.watch(None);
+    watch(None);
     let exit = end(pid);
     waited?;
     exit
@@ -79,12 +77,13 @@ pub(crate) fn kill_group(leader: Pid) {
 
 /// Of the process and its descendants. A process that has just ended counts as nothing.
 pub(crate) fn resident_memory(pid: i32) -> u64 {
-    let read = |file: String| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-    let status = read("status".to_owned());
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let kilobytes =
         status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok());
-    let children = read(format!("task/{pid}/children"));
-    let descendants: u64 =
-        children.split_whitespace().filter_map(|child| child.parse().ok()).map(resident_memory).sum();
-    kilobytes.unwrap_or(0u64) * 1024 + descendants
+    kilobytes.unwrap_or(0u64) * 1024 + children(pid).into_iter().map(resident_memory).sum::<u64>()
+}
+
+pub(crate) fn children(pid: i32) -> Vec<i32> {
+    let list = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    list.split_whitespace().filter_map(|child| child.parse().ok()).collect()
 }

@@ -13,6 +13,7 @@ pub struct Progress {
     /// Labels, the longest running first.
     pub running: Vec<String>,
     pub actions_run: usize,
+    pub actions_run_remotely: usize,
     pub cache_hits: usize,
     pub cpu_seconds: f64,
     /// Of the largest single action.

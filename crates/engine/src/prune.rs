@@ -63,9 +63,10 @@ impl Store {
         for blob in blobs.iter().filter(|blob| !kept.contains(&blob.path) && !in_use(blob)) {
             fs_err::remove_file(&blob.path)?;
         }
-        for stamp in files_in(&self.root.join("stamps"))?.iter().filter(|stamp| stamp.modified < oldest_kept)
-        {
-            fs_err::remove_file(&stamp.path)?;
+        for part in ["stamps", "builds"] {
+            for old in files_in(&self.root.join(part))?.iter().filter(|file| file.modified < oldest_kept) {
+                fs_err::remove_file(&old.path)?;
+            }
         }
         let usage = self.usage()?;
         self.update_size(|_| usage.bytes)?;
@@ -96,7 +97,7 @@ impl Store {
             let (Some(milliseconds), Ok(folder)) = (started, std::fs::File::open(&path)) else { continue };
             if folder.try_lock().is_ok() {
                 let _ = std::fs::remove_dir_all(&path);
-            } else if path != self.scratch() {
+            } else if path != self.scratch()? {
                 // File times lag behind the clock by a tick, or by up to two seconds on some file systems.
                 starts.push(
                     UNIX_EPOCH + Duration::from_millis(milliseconds).saturating_sub(Duration::from_secs(2)),
@@ -108,8 +109,7 @@ impl Store {
 
     fn blobs_of(&self, results: &Path) -> HashSet<PathBuf> {
         let results: Vec<CachedResult> = read_checked(results).unwrap_or_default();
-        let digests = results.iter().flat_map(|result| result.observed.iter().chain(result.files.values()));
-        digests.map(|&digest| self.path("blobs", digest)).collect()
+        results.iter().flat_map(CachedResult::blobs).map(|digest| self.path("blobs", digest)).collect()
     }
 
     fn entries(&self, part: &str) -> Result<Vec<Entry>> {

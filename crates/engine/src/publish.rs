@@ -1,8 +1,13 @@
 //! Puts results where the user asked for them: whole or not at all, and untouched when they are already right.
 
-use std::{io, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    collections::BTreeMap,
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
-use crate::{Blob, Digest, Engine, Result};
+use crate::{Blob, Digest, Engine, Result, lock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -22,7 +27,13 @@ impl Engine {
         if !current {
             replace(blob, path, mode)?;
         }
+        lock(&self.published).insert(std::path::absolute(path)?, blob.digest);
         Ok(!current)
+    }
+
+    /// The files that this build has put in place or found right, by absolute path.
+    pub fn published(&self) -> BTreeMap<PathBuf, Digest> {
+        lock(&self.published).clone()
     }
 }
 

@@ -10,17 +10,33 @@ use crate::{Error, Result};
 pub struct Roots {
     /// Deepest folder first, so that a tree inside another keeps its own name.
     roots: Vec<(String, PathBuf)>,
+    /// The links of the trees that every machine has for itself.
+    installed: Vec<String>,
 }
 
 const PREFIX: &str = "wk.";
 
 impl Roots {
-    /// `folder` is absolute.
+    /// `folder` is absolute. A name keeps the first folder that it was given.
     #[must_use]
     pub fn with(mut self, name: &str, folder: impl Into<PathBuf>) -> Self {
-        self.roots.push((Self::link_name(name), folder.into()));
+        if !self.names().any(|known| known == name) {
+            self.roots.push((Self::link_name(name), folder.into()));
+        }
         self.roots.sort_by_key(|(_, folder)| std::cmp::Reverse(folder.components().count()));
         self
+    }
+
+    /// For a toolchain, which a remote worker must have in the same place. Other trees are sent to it.
+    #[must_use]
+    pub fn with_installed(mut self, name: &str, folder: impl Into<PathBuf>) -> Self {
+        self.installed.push(Self::link_name(name));
+        self.with(name, folder)
+    }
+
+    pub(crate) fn is_installed(&self, rooted: &str) -> bool {
+        let first = rooted.trim_start_matches("./").split('/').next();
+        rooted.starts_with('/') || self.installed.iter().any(|link| Some(link.as_str()) == first)
     }
 
     /// The rooted form of the root called `name` itself.

@@ -12,12 +12,16 @@ use std::{
         Arc, Condvar, Mutex, OnceLock, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustix::process::Pid;
 
-use crate::{Cost, Error, Result, lock, process};
+use crate::{
+    Cost, Error, Result, lock,
+    neighbours::{Load, Neighbours, Room},
+    process,
+};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -34,6 +38,7 @@ struct Running {
     resident: u64,
     pid: Option<Pid>,
     evicted: bool,
+    deadline: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -48,6 +53,9 @@ struct State {
     tokens: Vec<jobserver::Acquired>,
     token_requested: bool,
     jobserver: Option<jobserver::HelperThread>,
+    neighbours: Option<Neighbours>,
+    /// The memory of all running jobs, whenever it had changed much.
+    samples: Vec<(Instant, u64)>,
     stopped: bool,
 }
 
@@ -58,7 +66,7 @@ pub(crate) struct Scheduler {
 
 struct Shared {
     jobs: usize,
-    memory: u64,
+    memory: OnceLock<u64>,
     interrupted: Arc<AtomicBool>,
     state: Mutex<State>,
     changed: Condvar,
@@ -67,12 +75,18 @@ struct Shared {
 impl Scheduler {
     pub fn new(
         jobs: usize,
-        memory: u64,
+        memory: Option<u64>,
         jobserver: Option<jobserver::Client>,
+        neighbours: Option<Neighbours>,
         interrupted: Arc<AtomicBool>,
     ) -> Result<Self> {
-        let shared =
-            Arc::new(Shared { jobs, memory, interrupted, state: Mutex::default(), changed: Condvar::new() });
+        let shared = Arc::new(Shared {
+            jobs,
+            memory: memory.map_or_else(OnceLock::new, OnceLock::from),
+            interrupted,
+            state: Mutex::new(State { neighbours, ..State::default() }),
+            changed: Condvar::new(),
+        });
         if let Some(client) = jobserver {
             let weak = Arc::downgrade(&shared);
             let helper = client.into_helper_thread(move |token| {
@@ -116,6 +130,14 @@ impl Scheduler {
         self.shared.interrupted.load(Relaxed) || lock(&self.shared.state).stopped
     }
 
+    pub fn memory_budget(&self) -> u64 {
+        self.shared.memory()
+    }
+
+    pub fn memory_samples(&self) -> Vec<(Instant, u64)> {
+        lock(&self.shared.state).samples.clone()
+    }
+
     fn start_monitor(&self) {
         let weak = Arc::downgrade(&self.shared);
         std::thread::spawn(move || {
@@ -138,6 +160,10 @@ impl Drop for Scheduler {
 }
 
 impl Shared {
+    fn memory(&self) -> u64 {
+        *self.memory.get_or_init(crate::available_memory)
+    }
+
     /// Changes the state, then starts whatever can start.
     fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = lock(&self.state);
@@ -150,18 +176,28 @@ impl Shared {
     }
 
     fn grant(&self, state: &mut State) -> bool {
+        let Some(mut neighbours) = state.neighbours.take() else {
+            return self.grant_within(state, Room { jobs: self.jobs, memory: self.memory(), is_alone: true });
+        };
         let mut granted = false;
-        while !state.stopped && state.running.len() < self.jobs {
-            let held = state
-                .running
-                .values()
-                .map(|(_, job)| job.expected.max(job.resident))
-                .fold(0, u64::saturating_add);
+        neighbours.take_turn(self.jobs, self.memory(), |room| {
+            granted = self.grant_within(state, room);
+            Load { jobs: state.running.len(), memory: state.held() }
+        });
+        state.neighbours = Some(neighbours);
+        granted
+    }
+
+    fn grant_within(&self, state: &mut State, room: Room) -> bool {
+        let mut granted = false;
+        // A jobserver counts the build tool's jobs itself.
+        let jobs = if state.jobserver.is_some() { self.jobs } else { room.jobs };
+        while !state.stopped && state.running.len() < jobs {
+            let (held, is_alone) = (state.held(), room.is_alone && state.running.is_empty());
             let next = state.waiting.iter().map(|(place, request)| (*place, state.expected_memory(request)));
             // A job larger than the whole budget still runs, alone.
-            let Some((place, expected)) = next
-                .into_iter()
-                .find(|(_, needed)| state.running.is_empty() || held.saturating_add(*needed) <= self.memory)
+            let Some((place, expected)) =
+                next.into_iter().find(|(_, needed)| is_alone || held.saturating_add(*needed) <= room.memory)
             else {
                 break;
             };
@@ -178,7 +214,7 @@ impl Shared {
             state.next_id += 1;
             state.running.insert(
                 place.1,
-                (state.next_id, Running { expected, resident: 0, pid: None, evicted: false }),
+                (state.next_id, Running { expected, resident: 0, pid: None, evicted: false, deadline: None }),
             );
             granted = true;
         }
@@ -200,8 +236,11 @@ impl Shared {
             live.sort_by_key(|(started, _)| *started);
             let mut total = 0;
             for (index, (_, job)) in live.into_iter().enumerate() {
-                let over_budget = index > 0 && total + job.resident > self.memory;
+                let over_budget = index > 0 && total + job.resident > self.memory();
                 match job.pid {
+                    Some(pid) if job.deadline.is_some_and(|deadline| Instant::now() > deadline) => {
+                        process::kill_group(pid)
+                    }
                     Some(pid) if over_budget || self.interrupted.load(Relaxed) => {
                         job.evicted = true;
                         process::kill_group(pid);
@@ -209,11 +248,19 @@ impl Shared {
                     _ => total += job.resident,
                 }
             }
+            if state.samples.last().is_none_or(|&(_, last)| last.abs_diff(total) > (last / 50).max(32 << 20))
+            {
+                state.samples.push((Instant::now(), total));
+            }
         });
     }
 }
 
 impl State {
+    fn held(&self) -> u64 {
+        self.running.values().map(|(_, job)| job.expected.max(job.resident)).fold(0, u64::saturating_add)
+    }
+
     fn expected_memory(&self, request: &Request) -> u64 {
         let correction = self.corrections.get(request.kind).filter(|_| request.estimated).unwrap_or(&1.0);
         (request.cost.memory as f64 * correction * 1.05) as u64
@@ -227,6 +274,11 @@ pub(crate) struct Permit<'a> {
 }
 
 impl Permit<'_> {
+    pub fn end_after(&self, limit: Option<Duration>) {
+        let deadline = limit.and_then(|limit| Instant::now().checked_add(limit));
+        lock(&self.shared.state).running.entry(self.id).and_modify(|(_, job)| job.deadline = deadline);
+    }
+
     pub fn watch(&self, pid: Option<Pid>) {
         lock(&self.shared.state).running.entry(self.id).and_modify(|(_, job)| job.pid = pid);
     }

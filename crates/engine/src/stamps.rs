@@ -33,10 +33,10 @@ pub(crate) fn changed_since(metadata: &Metadata, moment: FileTime) -> bool {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Stamp([i64; 7]);
+pub(crate) struct Stamp(pub [i64; 7]);
 
 impl Stamp {
-    fn of(file: &Metadata) -> Self {
+    pub fn of(file: &Metadata) -> Self {
         let [device, inode, size] = [file.dev(), file.ino(), file.size()].map(|number| number as i64);
         Self([device, inode, size, file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()])
     }
@@ -65,7 +65,7 @@ impl Stamps {
         let digest = match read_link(&link) {
             Some(hash) => Digest { hash, size: metadata.len() },
             None => {
-                let settled = !changed_since(metadata, a_moment_ago());
+                let settled = is_settled(metadata);
                 let file = fs_err::File::open(path)?;
                 let digest = Digest::of_reader(&file)?;
                 if !settled || Stamp::of(&file.metadata()?) != stamp {
@@ -85,9 +85,9 @@ fn read_link(link: &Path) -> Option<[u8; 32]> {
     BASE64.decode(std::fs::read_link(link).ok()?.to_str()?).ok()?.try_into().ok()
 }
 
-/// Longer ago than a tick of the kernel's file clock, within which a second write would keep the stamp.
-fn a_moment_ago() -> FileTime {
+/// It last changed longer ago than a tick of the kernel's file clock, within which a second write would keep the stamp.
+pub(crate) fn is_settled(metadata: &Metadata) -> bool {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     let then = now.saturating_sub(std::time::Duration::from_millis(100));
-    (then.as_secs() as i64, then.subsec_nanos().into())
+    !changed_since(metadata, (then.as_secs() as i64, then.subsec_nanos().into()))
 }

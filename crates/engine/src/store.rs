@@ -6,6 +6,7 @@
 //! | `results`  | for a key, the outputs that went with each set of observations seen before    |
 //! | `history`  | for a label, the key and the cost of its last run                             |
 //! | `stamps`   | the digests of files that have not changed                                    |
+//! | `builds`   | for a folder, the record of the last build that ran in it                     |
 //! | `claims`   | a lock for each key that some build is working on                             |
 //! | `scratch`  | a locked folder for each running build                                        |
 //!
@@ -16,7 +17,10 @@ use std::{
     collections::BTreeMap,
     io::{self, Read, Seek, Write},
     path::{Path, PathBuf},
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Mutex, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::{SystemTime, UNIX_EPOCH},
 };
 
@@ -24,10 +28,10 @@ use fs_err::{File, os::unix::fs::OpenOptionsExt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::{Blob, Cost, Digest, Key, Result, blob::Place, stamps::Stamps};
+use crate::{Blob, Cost, Digest, Error, Key, Result, blob::Place, stamps::Stamps};
 
 /// Raised whenever the layout or the meaning of a key changes.
-const VERSION: &str = "v1";
+pub(crate) const VERSION: &str = "v2";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct CachedResult {
@@ -35,6 +39,21 @@ pub(crate) struct CachedResult {
     pub observed: Vec<Digest>,
     pub files: BTreeMap<String, Digest>,
     pub log: String,
+}
+
+impl CachedResult {
+    pub fn in_front_of(self, mut results: Vec<Self>) -> Vec<Self> {
+        /// Enough to switch between a few branches.
+        const KEPT: usize = 8;
+        results.retain(|old| old.observed != self.observed);
+        results.insert(0, self);
+        results.truncate(KEPT);
+        results
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = Digest> {
+        self.observed.iter().chain(self.files.values()).copied()
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -47,32 +66,66 @@ pub(crate) struct LastRun {
 pub struct Store {
     pub(crate) root: PathBuf,
     pub(crate) stamps: Stamps,
-    /// Declared before its lock, so that it is removed while still locked.
-    scratch: TempDir,
-    _scratch_lock: File,
+    pub(crate) opened: SystemTime,
+    /// A locked folder, which also tells a pruner to spare what this build uses. The folder comes first, so that it is
+    /// removed while still locked.
+    scratch: OnceLock<(TempDir, File)>,
+    /// Keeps pruners out until there is such a folder. Making and removing one would be a fifth of a launcher's hit.
+    early_hold: Mutex<Option<File>>,
     /// Bytes written that the `size` file does not count yet.
     unrecorded: AtomicU64,
 }
 
 impl Store {
     pub fn open(folder: &Path) -> Result<Self> {
+        Self::open_for(folder, false)
+    }
+
+    /// A brief user that only reads makes no folder of its own, and keeps pruners waiting until it ends.
+    pub(crate) fn open_for(folder: &Path, is_brief: bool) -> Result<Self> {
+        let open = || {
+            let store = Self::try_open(folder)?;
+            if !is_brief {
+                store.scratch()?;
+            }
+            Ok(store)
+        };
+        open().map_err(|cause: Error| Error::UnusableCache { folder: folder.to_owned(), cause: cause.into() })
+    }
+
+    fn try_open(folder: &Path) -> Result<Self> {
         let root = std::path::absolute(folder)?.join(VERSION);
         if !root.join("scratch").exists() {
-            for part in ["blobs", "results", "history", "stamps", "claims", "scratch"] {
+            for part in ["blobs", "results", "history", "stamps", "claims", "builds", "scratch"] {
                 fs_err::create_dir_all(root.join(part))?;
             }
         }
-        let _gate = gate(&root, std::fs::File::lock_shared)?;
-        let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-        let scratch = TempDir::with_prefix_in(format!("{started}-"), root.join("scratch"))?;
-        let scratch_lock = File::open(scratch.path())?;
-        scratch_lock.file().lock()?;
+        let early_hold = Mutex::new(Some(gate(&root, std::fs::File::lock_shared)?));
         let stamps = Stamps::new(root.join("stamps"));
-        Ok(Self { root, stamps, scratch, _scratch_lock: scratch_lock, unrecorded: AtomicU64::new(0) })
+        Ok(Self {
+            root,
+            stamps,
+            opened: SystemTime::now(),
+            scratch: OnceLock::new(),
+            early_hold,
+            unrecorded: AtomicU64::new(0),
+        })
     }
 
-    pub(crate) fn scratch(&self) -> &Path {
-        self.scratch.path()
+    pub(crate) fn scratch(&self) -> io::Result<&Path> {
+        if let Some((folder, _)) = self.scratch.get() {
+            return Ok(folder.path());
+        }
+        let mut hold = crate::lock(&self.early_hold);
+        if hold.is_some() {
+            let started = self.opened.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+            let folder = TempDir::with_prefix_in(format!("{started}-"), self.root.join("scratch"))?;
+            let lock = File::open(folder.path())?;
+            lock.file().lock()?;
+            self.scratch.get_or_init(|| (folder, lock));
+            *hold = None;
+        }
+        Ok(self.scratch.wait().0.path())
     }
 
     /// While this is held, nothing is pruned.
@@ -81,6 +134,7 @@ impl Store {
     }
 
     pub(crate) fn hold_alone(&self) -> Result<File> {
+        self.scratch()?;
         gate(&self.root, std::fs::File::lock)
     }
 
@@ -97,13 +151,13 @@ impl Store {
     }
 
     pub(crate) fn add_blob(&self, blob: &Blob) -> Result<Blob> {
-        if let Some(stored) = self.blob(blob.digest) {
+        if let Some(stored) = self.blob(blob.digest).or_else(|| blob.is_remote().then(|| blob.clone())) {
             return Ok(stored);
         }
         let path = self.path("blobs", blob.digest);
         let file = match blob.path() {
             Some(source) => {
-                tempfile::Builder::new().make_in(self.scratch(), |link| fs_err::hard_link(source, link)).ok()
+                tempfile::Builder::new().make_in(self.scratch()?, |link| fs_err::hard_link(source, link)).ok()
             }
             None => None,
         };
@@ -121,13 +175,7 @@ impl Store {
     }
 
     pub(crate) fn add_result(&self, key: Digest, result: CachedResult) -> Result<()> {
-        /// Enough to switch between a few branches.
-        const KEPT: usize = 8;
-        let mut results = self.results(key);
-        results.retain(|old| old.observed != result.observed);
-        results.insert(0, result);
-        results.truncate(KEPT);
-        self.write_checked(&self.path("results", key), &results)
+        self.write_checked(&self.path("results", key), &result.in_front_of(self.results(key)))
     }
 
     /// Pruning keeps what was used last.
@@ -153,6 +201,8 @@ impl Store {
     /// `None` while another thread or process is working on `key`.
     pub(crate) fn try_claim(&self, key: Digest) -> Result<Option<Claim>> {
         use std::os::unix::fs::MetadataExt;
+        // Whoever has the claim may prune before it ends, and must not wait for this build.
+        self.scratch()?;
         let path = self.root.join("claims").join(key.hex());
         let file = open_shared_file(&path)?;
         match file.file().try_lock() {
@@ -180,6 +230,11 @@ impl Store {
         self.unrecorded.load(Relaxed) > 0
     }
 
+    /// For a small file that is replaced often, and does not count towards the size.
+    pub(crate) fn replace(&self, path: &Path, mut content: &[u8]) -> Result<()> {
+        Ok(fs_err::rename(self.write_temporary(&mut content)?.keep().map_err(io::Error::from)?, path)?)
+    }
+
     fn write_checked(&self, path: &Path, value: &impl Serialize) -> Result<()> {
         let json = serde_json::to_vec(value).map_err(io::Error::from)?;
         let checksum = Digest::of(&json).hex();
@@ -188,17 +243,9 @@ impl Store {
     }
 
     fn write_temporary(&self, content: &mut impl Read) -> Result<tempfile::TempPath> {
-        let mut file = self.scratch_file()?;
+        let mut file = scratch_file(self.scratch()?)?;
         io::copy(content, &mut file)?;
         Ok(file.into_temp_path())
-    }
-
-    pub(crate) fn scratch_file(&self) -> Result<NamedTempFile> {
-        use std::os::unix::fs::PermissionsExt;
-        // The user's umask decides who else may read the cache.
-        Ok(tempfile::Builder::new()
-            .permissions(PermissionsExt::from_mode(0o666))
-            .tempfile_in(self.scratch())?)
     }
 
     fn install(&self, temporary: tempfile::TempPath, path: &Path, size: u64) -> Result<()> {
@@ -214,6 +261,12 @@ impl Store {
     }
 }
 
+pub(crate) fn scratch_file(scratch: &Path) -> io::Result<NamedTempFile> {
+    use std::os::unix::fs::PermissionsExt;
+    // The user's umask decides who else may read the cache.
+    tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(scratch)
+}
+
 pub(crate) fn size_on_disk(length: u64) -> u64 {
     length.next_multiple_of(4096)
 }
@@ -224,7 +277,7 @@ pub(crate) fn read_checked<T: DeserializeOwned>(path: &Path) -> Option<T> {
     (Digest::of(json).hex().as_bytes() == checksum).then(|| serde_json::from_slice(json).ok())?
 }
 
-fn open_shared_file(path: &Path) -> io::Result<File> {
+pub(crate) fn open_shared_file(path: &Path) -> io::Result<File> {
     fs_err::OpenOptions::new().read(true).write(true).create(true).mode(0o666).open(path)
 }
 

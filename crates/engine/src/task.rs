@@ -18,6 +18,8 @@ pub struct Task<'e> {
     pub(crate) engine: &'e Engine,
     pub(crate) goal: Option<&'e GoalState>,
     pub(crate) trail: Mutex<Trail>,
+    /// Its results go to a remote cache. Those of the steps inside a shared result do not.
+    pub(crate) shares: bool,
 }
 
 /// What the steps so far depended on.
@@ -33,7 +35,7 @@ pub(crate) struct Trail {
 
 impl<'e> Task<'e> {
     pub(crate) fn new(engine: &'e Engine, goal: Option<&'e GoalState>) -> Self {
-        Self { engine, goal, trail: Mutex::default() }
+        Self { engine, goal, trail: Mutex::default(), shares: true }
     }
 
     pub fn engine(&self) -> &'e Engine {
@@ -45,7 +47,9 @@ impl<'e> Task<'e> {
         &self,
         write: impl FnOnce(&mut dyn Write) -> Result<(), E>,
     ) -> Result<Blob, E> {
-        let mut file = io::BufWriter::new(self.engine.store.scratch_file()?);
+        let mut file = io::BufWriter::new(
+            crate::store::scratch_file(self.engine.store.scratch().map_err(Error::Io)?).map_err(Error::Io)?,
+        );
         write(&mut file)?;
         let file = file.into_inner().map_err(|error| Error::Io(error.into_error()))?;
         Ok(Blob::from_scratch_file(file.into_temp_path())?)
@@ -62,7 +66,7 @@ impl<'e> Task<'e> {
         let Seen::File(digest) = self.engine.observer().look(&path, true)? else {
             return Err(Error::MissingInput(path));
         };
-        self.note_all([(rooted.to_owned(), Seen::File(digest))]);
+        self.note_all([(rooted.to_owned(), Seen::File(digest))].into());
         Ok(digest)
     }
 
@@ -75,15 +79,16 @@ impl<'e> Task<'e> {
     pub fn map<T: Sync, R: Send>(&self, items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
         let (queue, results) =
             (Mutex::new(items.iter().enumerate()), Mutex::new(Vec::with_capacity(items.len())));
+        let fork = self.engine.journal.fork();
         let step = || {
             let Some((place, item)) = lock(&queue).next() else { return false };
-            let result = work(item);
+            let result = fork.branch(|| work(item));
             lock(&results).push((place, result));
             true
         };
         let spare = &self.engine.spare_threads;
         // One more than the jobs keeps a request queued, and a few passes of one batch must all queue at once.
-        let mut wanted = items.len().min(self.engine.options.jobs + 4).saturating_sub(1);
+        let mut wanted = items.len().min(self.engine.width() + 4).saturating_sub(1);
         std::thread::scope(|scope| {
             loop {
                 while wanted > 0 && spare.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).is_ok()
@@ -99,16 +104,20 @@ impl<'e> Task<'e> {
                 }
             }
         });
+        fork.join();
         in_order(results)
     }
 
     /// Does two different things at once.
     pub fn join<A: Send, B>(&self, first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B) -> (A, B) {
-        std::thread::scope(|scope| {
-            let first = scope.spawn(first);
-            let second = second();
+        let fork = self.engine.journal.fork();
+        let both = std::thread::scope(|scope| {
+            let first = scope.spawn(|| fork.branch(first));
+            let second = fork.branch(second);
             (first.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), second)
-        })
+        });
+        fork.join();
+        both
     }
 
     pub(crate) fn mark_under_way(&self) {
@@ -120,12 +129,17 @@ impl<'e> Task<'e> {
     pub(crate) fn note(&self, discovered: &Discovered, start: crate::stamps::FileTime) -> Result<()> {
         match self.engine.observer().record(discovered, start)? {
             Some(observations) if !discovered.volatile => self.note_all(observations),
-            _ => lock(&self.trail).uncacheable = true,
+            _ => {
+                self.engine
+                    .collect_inputs(discovered.read.iter().map(|path| (path, Seen::File(Digest::of([])))));
+                lock(&self.trail).uncacheable = true;
+            }
         }
         Ok(())
     }
 
-    fn note_all(&self, observations: impl IntoIterator<Item = (String, Seen)>) {
+    pub(crate) fn note_all(&self, observations: Observations) {
+        self.engine.collect_inputs(observations.iter().map(|(path, &seen)| (path, seen)));
         let mut trail = lock(&self.trail);
         for (path, seen) in observations {
             let known = trail.direct.entry(path).or_insert(seen);

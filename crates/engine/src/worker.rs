@@ -4,6 +4,8 @@
 //! bytes, least significant first. Whatever it prints goes to a log. It ends when its input does. It runs only under a
 //! job slot, so there are never more workers than jobs. What it reads is not observed: the caller puts that in the key
 //! of a [`Task::memo`].
+//!
+//! On another machine it is an ordinary action, whose two further arguments name files to use in place of the socket.
 
 use std::{
     io::{self, Read, Write},
@@ -18,9 +20,10 @@ use std::{
 use rustix::process::Pid;
 
 use crate::{
-    Action, Cost, Engine, Error, Result, Task,
+    Action, Blob, Cost, Engine, Error, Result, Task,
     local::{Sandbox, cannot_run},
     lock, process,
+    record::Usage,
     scheduler::Request,
 };
 
@@ -43,7 +46,7 @@ impl<'e> Workers<'e> {
     }
 }
 
-pub struct Worker<'e> {
+struct Worker<'e> {
     engine: &'e Engine,
     label: String,
     child: Child,
@@ -54,7 +57,7 @@ pub struct Worker<'e> {
 
 impl<'e> Worker<'e> {
     fn start(engine: &'e Engine, action: &Action) -> Result<Self> {
-        let sandbox = Sandbox::new(action, engine.roots(), &engine.store)?;
+        let sandbox = Sandbox::new(action, engine.roots(), engine.store.scratch()?)?;
         let mut command = sandbox.command(action, engine.roots())?;
         let (socket, their_end) = UnixStream::pair()?;
         command.stdin(OwnedFd::from(their_end)).process_group(0);
@@ -62,26 +65,16 @@ impl<'e> Worker<'e> {
         Ok(Self { engine, label: action.label(), child, socket, sandbox, lost: false })
     }
 
-    pub fn ask(&mut self, request: &[u8]) -> Result<Vec<u8>> {
+    fn ask(&mut self, request: &[u8]) -> Result<Vec<u8>> {
         if self.engine.scheduler.is_stopped() {
             return Err(Error::Stopped);
         }
-        self.exchange(request).or_else(|_| {
+        write_message(&mut self.socket, request).and_then(|()| read_message(&mut self.socket)).or_else(|_| {
             self.lost = true;
             let status = process::status_after_hang_up(Pid::from_child(&self.child))?;
             let log = self.engine.roots().reveal(&self.sandbox.log()?);
             Err(Error::Failed { label: self.label.clone(), status, log })
         })
-    }
-
-    fn exchange(&mut self, request: &[u8]) -> io::Result<Vec<u8>> {
-        self.socket.write_all(&u32::try_from(request.len()).map_err(io::Error::other)?.to_le_bytes())?;
-        self.socket.write_all(request)?;
-        let mut length = [0; 4];
-        self.socket.read_exact(&mut length)?;
-        let mut reply = vec![0; u32::from_le_bytes(length) as usize];
-        self.socket.read_exact(&mut reply)?;
-        Ok(reply)
     }
 }
 
@@ -95,26 +88,60 @@ impl Drop for Worker<'_> {
     }
 }
 
+/// The replies to some requests, each read or asked for when it is wanted.
+pub type Replies<'a> = &'a mut dyn Iterator<Item = Result<Vec<u8>>>;
+
+const REQUESTS: &str = "requests";
+const REPLIES: &str = "replies";
+
+fn write_message(to: &mut impl Write, message: &[u8]) -> io::Result<()> {
+    to.write_all(&u32::try_from(message.len()).map_err(io::Error::other)?.to_le_bytes())?;
+    to.write_all(message)
+}
+
+fn read_message(from: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut length = [0; 4];
+    from.read_exact(&mut length)?;
+    let mut message = vec![0; u32::from_le_bytes(length) as usize];
+    from.read_exact(&mut message)?;
+    Ok(message)
+}
+
 impl Task<'_> {
-    /// Lends `work` a worker and a job slot for about `seconds`. If the worker has to be killed to keep the memory
-    /// budget, `work` starts again with another.
-    pub fn with_worker<R, E: From<Error>>(
+    /// Has a worker answer `requests`, which takes about `seconds`, and gives `work` the replies under a job slot. If
+    /// the worker has to be killed to keep the memory budget, `work` starts again with another.
+    pub fn ask<R, E: From<Error>>(
         &self,
         workers: &Workers,
         label: &str,
         seconds: f64,
-        mut work: impl FnMut(&mut Worker) -> Result<R, E>,
+        requests: &[Vec<u8>],
+        mut work: impl FnMut(Replies) -> Result<R, E>,
     ) -> Result<R, E> {
         let mut cost = Cost { seconds, ..workers.action.estimate };
+        if let Some(file) = self.ask_remotely(&workers.action, label, cost, requests)? {
+            let mut replies = zstd::Decoder::new(file.reader()?).map_err(Error::Io)?;
+            let mut replies = requests.iter().map(|_| Ok(read_message(&mut replies)?));
+            return self.compute(label, cost, || work(&mut replies))?;
+        }
         loop {
             let permit = self.acquire(Request { kind: workers.action.kind, cost, estimated: false })?;
             let idle = lock(&workers.idle).pop();
             let mut worker = idle.map_or_else(|| Worker::start(workers.engine, &workers.action), Ok)?;
-            permit.watch(Some(Pid::from_child(&worker.child)));
-            let (result, _) = self.timed(label, || work(&mut worker));
+            let pid = Pid::from_child(&worker.child);
+            permit.watch(Some(pid));
+            let (result, seconds) = self.timed(label, || {
+                permit.end_after(self.engine.options.time_limit);
+                work(&mut requests.iter().map(|request| worker.ask(request)))
+            });
             permit.watch(None);
+            let memory = process::resident_memory(pid.as_raw_nonzero().get());
+            self.log_step(label, Usage { seconds, cpu_seconds: seconds, memory, remote: false });
             lock(&self.engine.tracker).totals.actions_run += 1;
             let evicted_at = permit.evicted_at();
+            if worker.lost {
+                self.check_time(label, seconds)?;
+            }
             if !worker.lost && evicted_at.is_none() {
                 lock(&workers.idle).push(worker);
             }
@@ -124,5 +151,30 @@ impl Task<'_> {
                 _ => return result,
             }
         }
+    }
+
+    fn ask_remotely(
+        &self,
+        start: &Action,
+        label: &str,
+        cost: Cost,
+        requests: &[Vec<u8>],
+    ) -> Result<Option<Blob>> {
+        if self.executor().is_none() {
+            return Ok(None);
+        }
+        let mut file = Vec::new();
+        requests.iter().try_for_each(|request| write_message(&mut file, request))?;
+        let mut action = Action {
+            kind: "worker:",
+            subject: label.to_owned(),
+            outputs: vec![REPLIES.to_owned()],
+            packed: Some(REPLIES),
+            estimate: Cost { seconds: cost.seconds + start.estimate.seconds, ..cost },
+            ..start.clone()
+        };
+        action.args.extend([REQUESTS, REPLIES].map(String::from));
+        action.inputs.insert(REQUESTS.to_owned(), Blob::new(file));
+        Ok(self.execute_remotely(&action)?.and_then(|mut outputs| outputs.files.remove(REPLIES)))
     }
 }

@@ -27,8 +27,13 @@ impl Project {
             cache_limit: u64::MAX,
             roots: Roots::default().with("base", self.folder.path()),
             jobs: 4,
-            memory: u64::MAX,
+            memory: Some(u64::MAX),
             jobserver: None,
+            shares_with_build_tool: false,
+            remote: None,
+            is_brief: false,
+            time_limit: None,
+            collects_inputs: false,
             keep_going: false,
             explain: true,
             listener: Box::new(move |event| {
@@ -185,7 +190,7 @@ fn a_damaged_cache_costs_only_a_miss() {
     project.run(&action);
     std::fs::write(project.run(&action).file("out").unwrap().path().unwrap(), "wrong\n").unwrap();
     assert_eq!(text(&project.run(&action)), ("right\n".into(), false));
-    for folder in std::fs::read_dir(project.folder.path().join("cache/v1/results")).unwrap() {
+    for folder in std::fs::read_dir(project.folder.path().join("cache/v2/results")).unwrap() {
         for file in std::fs::read_dir(folder.unwrap().path()).unwrap() {
             std::fs::File::options().write(true).open(file.unwrap().path()).unwrap().set_len(80).unwrap();
         }
@@ -210,7 +215,7 @@ fn the_job_that_took_longest_starts_first() {
     let project = Project::new();
     let scripts = ["0.01", "0.4", "0.02"].map(|time| format!("echo {time} >>wk.base/log; sleep {time}"));
     project.build(&scripts, |options| options.jobs = 1);
-    std::fs::remove_dir_all(project.folder.path().join("cache/v1/results")).unwrap();
+    std::fs::remove_dir_all(project.folder.path().join("cache/v2/results")).unwrap();
     project.write("log", "");
     project.build(&scripts, |options| options.jobs = 1);
     assert_eq!(project.read("log").lines().next(), Some("0.4"));
@@ -221,11 +226,11 @@ fn measured_peaks_keep_the_sum_within_the_budget() {
     let project = Project::new();
     // `dd` holds its 100 MB block until the reader goes away.
     let scripts = logged(8, "dd if=/dev/zero bs=100M count=1 2>/dev/null | sleep 0.4");
-    let limited = |options: &mut Options| (options.jobs, options.memory) = (8, 250 << 20);
+    let limited = |options: &mut Options| (options.jobs, options.memory) = (8, Some(250 << 20));
     // Nothing is known at first, so jobs that outgrow the budget are ended and run again.
     assert!(project.build(&scripts, limited).iter().all(Result::is_ok));
     assert!(project.explanations.lock().unwrap().iter().any(|reason| reason.contains("lack of memory")));
-    std::fs::remove_dir_all(project.folder.path().join("cache/v1/results")).unwrap();
+    std::fs::remove_dir_all(project.folder.path().join("cache/v2/results")).unwrap();
     project.write("log", "");
     assert!(project.build(&scripts, limited).iter().all(Result::is_ok));
     assert_eq!(project.most_at_once(), 2);
@@ -294,7 +299,7 @@ fn workers_are_kept_between_requests_and_a_dead_one_is_reported() {
         r#"for n in 1 2; do head -c4 >/dev/null; printf '\1\0\0\0%s' $n >&0; done; echo goodbye; exit 3"#;
     let args = ["/bin/sh", "-c", script].map(String::from).into();
     let workers = Workers::new(&engine, Action { kind: "worker", args, ..Action::default() });
-    let ask = || engine.task().with_worker(&workers, "ask", 0.0, |worker| worker.ask(b""));
+    let ask = || engine.task().ask(&workers, "ask", 0.0, &[Vec::new()], |replies| replies.next().unwrap());
     assert_eq!([ask().unwrap(), ask().unwrap()], [b"1", b"2"]);
     let error = ask().unwrap_err().to_string();
     assert!(error.contains("exit status: 3") && error.contains("goodbye"), "{error}");

@@ -1,7 +1,7 @@
 """The entry point: `describe` and `probe` answer once into a file, and `serve` answers until its input ends.
 
 The file `setup` in the current folder says which Tensile to load and how. Messages are MessagePack, each after its
-length in four bytes.
+length in four bytes. They come and go on the standard input, or through two files named after `serve`.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 try:
     import msgpack
@@ -45,23 +45,24 @@ def reply_to(handler: Callable[[], Any]) -> bytes:
     return bytes(msgpack.packb({"Err": failure}))
 
 
-def serve(generator: Generator) -> None:
-    replies = os.fdopen(os.dup(sys.stdin.fileno()), "wb")
-    while length := sys.stdin.buffer.read(4):
-        method, arguments = unpack(sys.stdin.buffer.read(int.from_bytes(length, "little")))
+def serve(generator: Generator, requests: BinaryIO, replies: BinaryIO) -> None:
+    while length := requests.read(4):
+        method, arguments = unpack(requests.read(int.from_bytes(length, "little")))
         reply = reply_to(lambda: getattr(generator, method)(*arguments))  # noqa: B023
         replies.write(len(reply).to_bytes(4, "little"))
         replies.write(reply)
         replies.flush()
 
 
-def main(mode: str) -> None:
+def main(mode: str, *files: str) -> None:
     setup = unpack(Path("setup").read_bytes())
     importer = loading.install(Path(setup["package"]), setup["bytecode"])
     if mode == "serve":
         with contextlib.redirect_stdout(io.StringIO()):
             versions.configure(setup)
-        serve(Generator())
+        source, sink = files or (sys.stdin.fileno(), os.dup(sys.stdin.fileno()))
+        with open(source, "rb") as requests, open(sink, "wb") as replies:
+            serve(Generator(), requests, replies)
     elif mode == "probe":
         Path("reply").write_bytes(reply_to(lambda: versions.probe(setup)))
     else:
@@ -70,7 +71,7 @@ def main(mode: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
     sys.stderr.flush()
     # Taking the heap apart object by object would only cost time.
     os._exit(0)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow};
-use engine::{Action, Blob, Cost, Digest, Key, Outputs, Task, Worker, Workers};
+use engine::{Action, Blob, Cost, Digest, Key, Outputs, Placement, Replies, Task, Workers};
 use rmpv::Value;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -20,8 +20,19 @@ const SOURCES: [(&str, &str); 5] = [
     ("substitutions.py", include_str!("../adapter/substitutions.py")),
 ];
 
-/// Variables through which the environment would change what Tensile does.
-const WITHHELD_PREFIXES: [&str; 6] = ["TENSILE_", "Tensile_", "CMAKE_", "CCC_", "PYTHONOPTIMIZE", "TMPDIR"];
+/// What Python needs to find itself and its packages. Other variables could change what Tensile does, or hold secrets.
+const INHERITED: [&str; 10] = [
+    "PATH",
+    "HOME",
+    "LANG",
+    "PYTHONHOME",
+    "PYTHONPATH",
+    "PYTHONUSERBASE",
+    "PYTHONNOUSERSITE",
+    "PYENV_ROOT",
+    "PYENV_VERSION",
+    "ROCM_PATH",
+];
 
 /// What this version of Tensile does its own way.
 #[derive(Deserialize)]
@@ -84,6 +95,8 @@ pub(crate) struct Adapter {
     /// Holds everything but the assembler that affects Tensile's answers.
     pub key: Key,
     python: String,
+    /// Python and Tensile's sources, in rooted form.
+    reads: Vec<String>,
     bytecode: Blob,
     setup: Setup,
 }
@@ -111,7 +124,8 @@ impl Adapter {
             .with("--code-object-version", &setup.code_object_version)
             .with("--merge-files", setup.merge_files);
         let description = read_reply(&outputs.file("reply")?.bytes()?)?.map_err(Failure::into_error)?;
-        Ok(Self { description, key, python, bytecode: outputs.file("bytecode")?.clone(), setup })
+        let reads = [&tensile.files[..], std::slice::from_ref(&python)].concat();
+        Ok(Self { description, key, python, reads, bytecode: outputs.file("bytecode")?.clone(), setup })
     }
 
     pub fn use_tools(&mut self, tools: &Tools) -> Result<()> {
@@ -136,7 +150,9 @@ impl Adapter {
     pub fn workers<'e>(&self, task: &Task<'e>, probes: &BTreeMap<String, Probe>) -> Result<Workers<'e>> {
         let answers = probes.values().flat_map(|probe| probe.answers.clone()).collect();
         let setup = self.setup_for(probes.keys().cloned().collect(), answers)?;
-        Ok(Workers::new(task.engine(), action(&self.python, "serve", "Tensile", &setup)?))
+        let action =
+            Action { reads: self.reads.clone(), ..action(&self.python, "serve", "Tensile", &setup)? };
+        Ok(Workers::new(task.engine(), action))
     }
 
     fn setup_for(&self, processors: Vec<String>, answers: BTreeMap<String, bool>) -> Result<Setup> {
@@ -147,12 +163,9 @@ impl Adapter {
 fn action(python: &str, mode: &'static str, subject: &str, setup: &Setup) -> Result<Action> {
     let mut inputs = BTreeMap::from(SOURCES.map(|(name, text)| (name.to_owned(), Blob::new(text))));
     inputs.insert("setup".to_owned(), Blob::new(rmp_serde::to_vec_named(setup)?));
-    // Python needs the user's environment to find itself and its packages.
-    let inherited = std::env::vars_os()
-        .filter_map(|(name, text)| Some((name.into_string().ok()?, text.into_string().ok()?)));
-    let mut env: BTreeMap<_, _> = inherited
-        .filter(|(name, _)| !WITHHELD_PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
-        .collect();
+    let mut env = BTreeMap::from_iter(
+        INHERITED.iter().filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?))),
+    );
     env.insert("PYTHONHASHSEED".to_owned(), "0".to_owned());
     Ok(Action {
         kind: if mode == "serve" { "the Python worker for" } else { mode },
@@ -167,8 +180,8 @@ fn action(python: &str, mode: &'static str, subject: &str, setup: &Setup) -> Res
 
 /// A refusal is an error here, so that it is not cached.
 fn run_once(task: &Task, action: Action, outputs: &[&str]) -> Result<Outputs> {
-    let outputs =
-        task.execute(&Action { outputs: outputs.iter().map(|&name| name.into()).collect(), ..action })?;
+    let outputs = outputs.iter().map(|&name| name.into()).collect();
+    let outputs = task.execute(&Action { outputs, placement: Placement::Here, ..action })?;
     read_reply::<serde::de::IgnoredAny>(&outputs.file("reply")?.bytes()?)?.map_err(Failure::into_error)?;
     Ok(outputs)
 }
@@ -183,18 +196,18 @@ impl Failure {
     }
 }
 
-/// Calls a method of the adapter's `Generator` with arguments that are already encoded.
-pub(crate) fn call<T: DeserializeOwned>(
-    worker: &mut Worker,
-    method: &str,
-    arguments: &[&[u8]],
-) -> Result<Result<T, Failure>> {
+/// A call of a method of the adapter's `Generator`, with arguments that are already encoded.
+pub(crate) fn request(method: &str, arguments: &[&[u8]]) -> Result<Vec<u8>> {
     let mut request = Vec::new();
     rmp::encode::write_array_len(&mut request, 2)?;
     rmp::encode::write_str(&mut request, method)?;
     rmp::encode::write_array_len(&mut request, arguments.len() as u32)?;
     request.extend(arguments.concat());
-    read_reply(&worker.ask(&request)?)
+    Ok(request)
+}
+
+pub(crate) fn next_reply<T: DeserializeOwned>(replies: Replies) -> Result<Result<T, Failure>> {
+    read_reply(&replies.next().context("the worker did not answer")??)
 }
 
 /// Whether kernels are made with the substitutions and the memoising assembler, or as Tensile makes them.
@@ -204,19 +217,16 @@ pub(crate) enum Way {
     Stock,
 }
 
-/// A kernel's text, and for a HIP kernel its declaration.
-pub(crate) fn write_kernel(
-    worker: &mut Worker,
-    logic: &Logic,
-    position: usize,
-    name: &str,
-    way: Way,
-) -> Result<(String, String)> {
+pub(crate) fn kernel_request(logic: &Logic, position: usize, name: &str, way: Way) -> Result<Vec<u8>> {
     let [header, solution] = logic.kernel_input(position)?;
-    let arguments =
-        [header, solution, name.into(), Value::from(if way == Way::Stock { "stock" } else { "fast" })]
-            .map(|item| value::encode(&item));
-    call(worker, "write", &arguments.each_ref().map(Vec::as_slice))
+    let way = Value::from(if way == Way::Stock { "stock" } else { "fast" });
+    let arguments = [header, solution, name.into(), way].map(|item| value::encode(&item));
+    request("write", &arguments.each_ref().map(Vec::as_slice))
+}
+
+/// A kernel's text, and for a HIP kernel its declaration.
+pub(crate) fn next_kernel(replies: Replies, logic: &Logic, position: usize) -> Result<(String, String)> {
+    next_reply(replies)
         .and_then(|reply| reply.map_err(Failure::into_error))
         .with_context(|| format!("cannot write the kernel for {}", logic.place_of(position)))
 }

@@ -117,11 +117,6 @@ struct Inventory<'a> {
     unwritten: Vec<Solution>,
 }
 
-enum Work<'a> {
-    Compile(&'a str),
-    Write(Vec<Solution>),
-}
-
 impl<'a> Builder<'a, '_> {
     fn code_objects(&self, request: &Request, summary: &mut Summary, warn: &dyn Fn(&str)) -> Result<Files> {
         let compression =
@@ -129,30 +124,20 @@ impl<'a> Builder<'a, '_> {
         let linker = Linker { plan: self.plan, kernels: self.kernels, compression };
         let (way, mut inventory) = self.choose_way(request, &linker, summary, warn)?;
 
-        let compiles = self.plan.compiled.iter().map(|(name, file)| Goal {
-            label: name.clone(),
-            units: file.kernels.len() + file.helpers.len(),
-            estimate: hip::estimate(file).seconds,
-            work: Work::Compile(name),
-        });
-        let writes = self.kernels.batches(&inventory.unwritten).into_iter().map(|batch| Goal {
+        let mut files = self.compile()?;
+        files.append(&mut inventory.linked);
+
+        let goals = self.kernels.batches(&inventory.unwritten).into_iter().map(|batch| Goal {
             label: self.kernels.label(&batch),
             units: batch.len(),
             estimate: batch.len() as f64 * SECONDS_PER_KERNEL,
-            work: Work::Write(batch),
+            work: batch,
         });
-        let goals = Vec::from_iter(compiles.chain(writes));
-        let results = self.task.engine().reach(&goals, |task, work| match work {
-            Work::Compile(name) => Ok(vec![self.hip.build(task, name)?]),
-            Work::Write(batch) => self.kernels.build(task, batch, way),
-        });
+        let goals = Vec::from_iter(goals);
+        let results = self.task.engine().reach(&goals, |task, batch| self.kernels.build(task, batch, way));
         self.generator.workers.dismiss();
-        let mut files = inventory.linked;
-        for (goal, blobs) in goals.iter().zip(all_of(results)?) {
-            match &goal.work {
-                Work::Compile(name) => files.extend(blobs.into_iter().map(|blob| ((*name).to_owned(), blob))),
-                Work::Write(batch) => inventory.objects.extend(batch.iter().copied().zip(blobs)),
-            }
+        for (goal, objects) in goals.iter().zip(all_of(results)?) {
+            inventory.objects.extend(goal.work.iter().copied().zip(objects));
         }
         summary.kernels_written = self.kernels.written.load(Relaxed);
         summary.kernels_not_understood = self.kernels.not_understood.load(Relaxed);
@@ -163,6 +148,21 @@ impl<'a> Builder<'a, '_> {
         });
         files.extend(all_of(linked)?);
         Ok(files)
+    }
+
+    /// The HIP code objects. Their compilers are the largest processes of a build, so no idle worker waits beside them.
+    fn compile(&self) -> Result<Files> {
+        let goals = self.plan.compiled.iter().map(|(name, file)| Goal {
+            label: name.clone(),
+            units: file.kernels.len() + file.helpers.len(),
+            estimate: hip::estimate(file).seconds,
+            work: name.as_str(),
+        });
+        let goals = Vec::from_iter(goals);
+        all_of(self.task.map(&goals, |goal| self.hip.source(self.task, goal.work)))?;
+        self.generator.workers.dismiss();
+        let compiled = all_of(self.task.engine().reach(&goals, |task, name| self.hip.build(task, name)))?;
+        Ok(self.plan.compiled.keys().cloned().zip(compiled).collect())
     }
 
     /// Once the fast way has differed from Tensile's, the cache keeps that, and these tools never take it again.

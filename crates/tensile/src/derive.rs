@@ -96,12 +96,14 @@ impl Derived {
 fn derive(task: &Task, generator: &Generator, logic: &Logic, lazy: bool, label: &str) -> Result<Outputs> {
     let seconds = logic.solutions.len() as f64 * SECONDS_PER_SOLUTION;
     let in_file = || format!("cannot derive the solutions of `{}`", logic.path.display());
-    task.with_worker(&generator.workers, label, seconds, |worker| {
+    let request = {
         let mut solutions = Vec::new();
         rmp::encode::write_array_len(&mut solutions, logic.solutions.len() as u32)?;
         solutions.extend(logic.bodies.bytes()?);
-        let arguments = [&logic.header.bytes()?[..], &solutions, &value::encode(&lazy.into())];
-        let reply: Reply = match adapter::call(worker, "derive", &arguments).with_context(in_file)? {
+        adapter::request("derive", &[&logic.header.bytes()?[..], &solutions, &value::encode(&lazy.into())])?
+    };
+    task.ask(&generator.workers, label, seconds, &[request], |replies| {
+        let reply: Reply = match adapter::next_reply(replies).with_context(in_file)? {
             Ok(reply) => reply,
             Err(Failure { solution: Some(position), reason }) => {
                 return Err(rejected(generator, logic, position, &reason));

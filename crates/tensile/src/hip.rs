@@ -10,11 +10,11 @@ use anyhow::{Context, Result};
 use engine::{Blob, Cost, Digest, Key, Outputs, Task};
 use toolchain::DeviceCompiler;
 
-use crate::adapter::{Way, write_kernel};
+use crate::adapter::{Way, kernel_request, next_kernel};
 use crate::generator::Generator;
 use crate::kernels::{PLACEHOLDER, SECONDS_PER_KERNEL};
 use crate::link::CODE_OBJECT;
-use crate::plan::{Compiled, Plan};
+use crate::plan::{Compiled, Plan, Solution};
 
 const INCLUDES: &str =
     "#include <hip/hip_runtime.h>\n#include <hip/hip_ext.h>\n#include \"KernelHeader.h\"\n";
@@ -96,20 +96,23 @@ impl<'a, 'e> Hip<'a, 'e> {
             if !file.kernels.is_empty() {
                 // As urgent as the compile that waits for it.
                 let seconds = estimate(file).seconds.max(file.kernels.len() as f64 * SECONDS_PER_KERNEL);
-                texts =
-                    task.with_worker(&self.generator.workers, &format!("write {name}"), seconds, |worker| {
-                        let texts = file.kernels.iter().enumerate().map(|(place, kernel)| {
-                            let name = format!("{PLACEHOLDER}{place:0PLACE_DIGITS$}");
-                            write_kernel(
-                                worker,
-                                &self.plan.files[kernel.file].logic,
-                                kernel.position,
-                                &name,
-                                Way::Stock,
-                            )
-                        });
-                        texts.collect::<Result<_>>()
-                    })?;
+                let requests = file.kernels.iter().enumerate().map(|(place, &kernel)| {
+                    let name = format!("{PLACEHOLDER}{place:0PLACE_DIGITS$}");
+                    kernel_request(self.plan.logic(kernel), kernel.position, &name, Way::Stock)
+                });
+                let requests = requests.collect::<Result<Vec<_>>>()?;
+                texts = task.ask(
+                    &self.generator.workers,
+                    &format!("write {name}"),
+                    seconds,
+                    &requests,
+                    |replies| {
+                        let text = |&kernel: &Solution| {
+                            next_kernel(replies, self.plan.logic(kernel), kernel.position)
+                        };
+                        file.kernels.iter().map(text).collect::<Result<_>>()
+                    },
+                )?;
             }
             let (sources, declarations): (String, String) =
                 texts.into_iter().chain(self.helpers(file).cloned()).unzip();

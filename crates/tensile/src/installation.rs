@@ -13,24 +13,27 @@ pub(crate) struct Installation {
     pub package: PathBuf,
     /// Of the Python sources and the custom kernels.
     pub sources: Digest,
+    /// The same files, in rooted form.
+    pub files: Vec<String>,
 }
 
 impl Installation {
     pub fn read(task: &Task, package: &Path) -> Result<Self> {
-        let mut sources = Key::default();
+        let (mut sources, mut files) = (Key::default(), Vec::new());
         let used = |entry: &walkdir::DirEntry| {
             entry.depth() == 0 || !UNUSED_FOLDERS.iter().any(|name| entry.file_name() == *name)
         };
-        let files = walkdir::WalkDir::new(package).follow_links(true).sort_by_file_name().into_iter();
-        for entry in files.filter_entry(used) {
+        let entries = walkdir::WalkDir::new(package).follow_links(true).sort_by_file_name().into_iter();
+        for entry in entries.filter_entry(used) {
             let path = entry?.into_path();
             if path.extension().is_some_and(|extension| extension == "py" || extension == "s") {
                 let name = path.strip_prefix(package)?.to_string_lossy();
-                let digest = task.digest(&task.engine().roots().rooted(&path)?)?;
-                sources = sources.with(name, digest);
+                let rooted = task.engine().roots().rooted(&path)?;
+                sources = sources.with(name, task.digest(&rooted)?);
+                files.push(rooted);
             }
         }
-        Ok(Self { package: package.to_owned(), sources: sources.digest() })
+        Ok(Self { package: package.to_owned(), sources: sources.digest(), files })
     }
 }
 

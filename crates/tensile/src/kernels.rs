@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use engine::{Blob, Cost, Digest, Key, Outputs, Task};
 use toolchain::Step;
 
-use crate::adapter::{Way, write_kernel};
+use crate::adapter::{Way, kernel_request, next_kernel};
 use crate::assembler::{Memory, NotUnderstood, same_object};
 use crate::generator::Generator;
 use crate::plan::{Plan, Solution};
@@ -75,7 +75,7 @@ impl<'a, 'e> Kernels<'a, 'e> {
     }
 
     pub fn key(&self, kernel: Solution, way: Way) -> Result<Key> {
-        let key = Key::new("tensile kernel").with("Tensile", self.contexts[kernel.file]);
+        let key = Key::new("tensile kernel").private().with("Tensile", self.contexts[kernel.file]);
         let key = key.with("the assembler", self.command(kernel)?.1).with("the way", format!("{way:?}"));
         Ok(key.with("the solution", self.plan.content(kernel)))
     }
@@ -149,17 +149,15 @@ impl<'a, 'e> Kernels<'a, 'e> {
     fn make(&self, task: &Task, kernels: &[Solution], way: Way) -> Result<Vec<(Digest, Blob)>> {
         let (command, digest) = self.command(kernels[0])?;
         let (label, seconds) = (self.label(kernels), kernels.len() as f64 * SECONDS_PER_KERNEL);
+        let requests = kernels
+            .iter()
+            .map(|&kernel| kernel_request(self.plan.logic(kernel), kernel.position, PLACEHOLDER, way));
+        let requests = requests.collect::<Result<Vec<_>>>()?;
         let (written, batch) =
-            task.with_worker(&self.generator.workers, &format!("write {label}"), seconds, |worker| {
+            task.ask(&self.generator.workers, &format!("write {label}"), seconds, &requests, |replies| {
                 let mut batch = self.memories[digest].batch();
                 let written = kernels.iter().map(|&kernel| {
-                    let (text, _) = write_kernel(
-                        worker,
-                        &self.plan.files[kernel.file].logic,
-                        kernel.position,
-                        PLACEHOLDER,
-                        way,
-                    )?;
+                    let (text, _) = next_kernel(replies, self.plan.logic(kernel), kernel.position)?;
                     let taken = way == Way::Fast
                         && batch.add(&text).inspect_err(|why| self.explain(task, kernel, why)).is_ok();
                     Ok(Written {
@@ -201,14 +199,11 @@ impl<'a, 'e> Kernels<'a, 'e> {
     }
 
     pub fn text(&self, task: &Task, kernel: Solution, name: &str, way: Way) -> Result<String> {
-        task.with_worker(
-            &self.generator.workers,
-            &format!("write {}", self.label(&[kernel])),
-            SECONDS_PER_KERNEL,
-            |worker| {
-                Ok(write_kernel(worker, &self.plan.files[kernel.file].logic, kernel.position, name, way)?.0)
-            },
-        )
+        let (logic, label) = (self.plan.logic(kernel), format!("write {}", self.label(&[kernel])));
+        let request = kernel_request(logic, kernel.position, name, way)?;
+        task.ask(&self.generator.workers, &label, SECONDS_PER_KERNEL, &[request], |replies| {
+            Ok(next_kernel(replies, logic, kernel.position)?.0)
+        })
     }
 
     fn explain(&self, task: &Task, kernel: Solution, NotUnderstood(what): &NotUnderstood) {

@@ -31,6 +31,7 @@ const REQUIRED_FIELDS: usize = 9;
 
 /// The files whose names hold one of `code_names` or mark them as fallbacks, in order of path.
 pub(crate) fn choose(
+    task: &Task,
     folder: &Path,
     code_names: &[&str],
     tensile: &Description,
@@ -44,6 +45,9 @@ pub(crate) fn choose(
     let mut files = Vec::new();
     for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
         let path = entry?.into_path();
+        if path.is_dir() {
+            task.engine().note_input(&path)?;
+        }
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let is_logic =
             tensile.extensions.iter().any(|known| path.extension().is_some_and(|found| found == &**known));
@@ -95,7 +99,7 @@ impl Logic {
         let size = fs_err::metadata(path)?.len();
         ensure!(size <= MAX_FILE_SIZE, "it is larger than {} MiB; split it", MAX_FILE_SIZE >> 20);
         let digest = task.digest(&task.engine().roots().rooted(path)?)?;
-        let key = own_key(task, "tensile logic")?.with("the file", digest);
+        let key = own_key(task, "tensile logic")?.private().with("the file", digest);
         let label = format!("parse {}", path.display());
         let pieces = task.memo(Some(&label), &key, |task| {
             task.compute(&label, Cost { seconds: size as f64 / 2e7, memory: size * 10 }, || {

@@ -85,6 +85,10 @@ impl Plan {
         &self.names[solution.file][solution.position]
     }
 
+    pub fn logic(&self, solution: Solution) -> &crate::logic::Logic {
+        &self.files[solution.file].logic
+    }
+
     pub fn kernel(&self, solution: Solution) -> &KernelOutline {
         &self.files[solution.file].outline.kernels[solution.position]
     }

@@ -93,7 +93,7 @@ pub(crate) fn plan(
     let wanted = if request.targets == Targets::All { vec![&all] } else { generator.probes.keys().collect() };
     let code_names =
         Vec::from_iter(wanted.into_iter().filter_map(|name| Some(tensile.code_names.get(name)?.as_str())));
-    let paths = logic::choose(&request.logic, &code_names, tensile, lazy)?;
+    let paths = logic::choose(task, &request.logic, &code_names, tensile, lazy)?;
 
     let mut files = Vec::new();
     for logic in task.map(&paths, |path| Logic::load(task, path)) {

@@ -52,6 +52,7 @@ pub(crate) fn key(task: &Task, kind: &str, command: &[String]) -> Result<Key> {
         .filter(|(name, _)| DRIVER_VARIABLES.iter().any(|prefix| name.starts_with(prefix)))
         .collect();
     let key = Key::new(kind)
+        .private()
         .with("the folder", std::env::current_dir()?.display())
         .with("the compiler", task.digest(&command[0])?)
         .with_all("the argument", command);
@@ -151,6 +152,7 @@ fn llvm_libraries(task: &Task, program: &str) -> Result<Vec<String>> {
     let Ok(digest) = task.digest(program) else { return Ok(Vec::new()) };
     let search_path = std::env::var("LD_LIBRARY_PATH").unwrap_or_default();
     let key = Key::new("libraries")
+        .private()
         .with("the program", program)
         .with("its content", digest)
         .with("the path", search_path);

@@ -4,12 +4,12 @@
 //! here from the search path, and from the `#include` and `__has_include` lines of the files that were read.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet},
     path::Path,
     sync::Arc,
 };
 
-use engine::{Action, Discovered};
+use engine::{Action, Discovered, Placement, parse_depfile};
 use memchr::memmem;
 
 use crate::job::Job;
@@ -17,7 +17,7 @@ use crate::job::Job;
 pub(crate) const DEPFILE: &str = "wk-depfile";
 
 /// In the order of the search. Within a group, the order of the arguments decides.
-const SEARCH_OPTIONS: [&[&str]; 5] = [
+pub(crate) const SEARCH_OPTIONS: [&[&str]; 5] = [
     &["-iquote"],
     &["-I"],
     &["-isystem"],
@@ -37,6 +37,10 @@ pub(crate) fn discovering(job: &Job, mut action: Action) -> Action {
     let folders: Vec<String> = folders.map(|folder| folder.trim_end_matches('/').to_owned()).collect();
     let has_fixed_date = job.has("-source-date-epoch");
     action.outputs.push(DEPFILE.to_owned());
+    action.placement = Placement::AfterScan(|scan| {
+        scan.args.retain(|arg| !arg.starts_with("-emit-") && !["-S", "-E", "-dD"].contains(&arg.as_str()));
+        scan.args.insert(2, "-Eonly".to_owned());
+    });
     action.discover = Some(Arc::new(move |sandbox: &Path| {
         let read = parse_depfile(&String::from_utf8_lossy(&fs_err::read(sandbox.join(DEPFILE))?));
         Ok(discover(read, &folders, has_fixed_date, |path| {
@@ -120,33 +124,6 @@ fn inclusions(text: &[u8]) -> impl Iterator<Item = (bool, Operand<'_>)> {
     })
 }
 
-/// The prerequisites of the first rule, as clang and lld write them for make.
-pub(crate) fn parse_depfile(text: &str) -> Vec<String> {
-    let mut paths = vec![String::new()];
-    let mut chars = text.split_once(": ").map_or("", |(_, rest)| rest).chars().peekable();
-    while let Some(char) = chars.next() {
-        let literal = match char {
-            '\\' if chars.next_if_eq(&'\n').is_some() => None,
-            '\\' => chars.next_if(|next| matches!(next, ' ' | '#')).or(Some('\\')),
-            '$' => chars.next_if_eq(&'$').or(Some('$')),
-            '\n' => break,
-            ' ' => None,
-            other => Some(other),
-        };
-        match (literal, paths.last_mut()) {
-            (Some(literal), Some(path)) => path.push(literal),
-            _ => paths.push(String::new()),
-        }
-    }
-    let mut seen = HashSet::new();
-    paths.retain(|path| !path.is_empty() && seen.insert(path.clone()));
-    paths
-}
-
-pub(crate) fn escape_for_make(path: &str) -> String {
-    path.replace('$', "$$").replace(' ', "\\ ").replace('#', "\\#")
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -181,13 +158,6 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
-        #[test]
-        fn depfiles_round_trip(paths in prop::collection::btree_set("[a-c /$#:é]{1,6}", 0..5)) {
-            let escaped: Vec<_> = paths.iter().map(|path| escape_for_make(path)).collect();
-            let text = format!("x: {}\n\nphony:\n", escaped.join(" \\\n  "));
-            prop_assert_eq!(parse_depfile(&text), Vec::from_iter(paths));
-        }
-
         #[test]
         fn scanning_never_panics(text in "(#|include|__has_|_next|[ (\"<>\na])*") {
             prop_assert!(inclusions(text.as_bytes()).count() <= text.matches("include").count());

@@ -4,22 +4,10 @@ use std::{collections::BTreeMap, path::Path};
 
 use engine::{Action, Cost, Roots};
 
-use crate::Result;
+use crate::{Result, headers::SEARCH_OPTIONS};
 
-/// Options whose value is a place, whether or not it exists.
-const PATH_OPTIONS: [&str; 11] = [
-    "-I",
-    "-isystem",
-    "-iquote",
-    "-idirafter",
-    "-internal-isystem",
-    "-internal-externc-isystem",
-    "-cxx-isystem",
-    "-c-isystem",
-    "-isysroot",
-    "-resource-dir",
-    "-L",
-];
+/// Beside those of the search path, the options whose value is a place, whether or not it exists.
+const PATH_OPTIONS: [&str; 3] = ["-isysroot", "-resource-dir", "-L"];
 /// Options whose value is text, even if a file of that name exists.
 const TEXT_OPTIONS: [&str; 13] = [
     "-D",
@@ -93,7 +81,7 @@ impl Job {
         if TEXT_OPTIONS.contains(&option) || arg.is_empty() {
             return Ok(arg);
         }
-        if PATH_OPTIONS.contains(&option) {
+        if SEARCH_OPTIONS.iter().chain([&&PATH_OPTIONS[..]]).any(|options| options.contains(&option)) {
             return Ok(roots.rooted(arg)?);
         }
         if let Some(folder) = arg.strip_prefix("-L").filter(|folder| !folder.is_empty()) {

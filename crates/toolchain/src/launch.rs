@@ -5,13 +5,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use engine::{Blob, Cost, Key, Outputs, Roots, Task};
+use engine::{Blob, Cost, Key, Outputs, Roots, Task, escape_for_make, parse_depfile};
 
 use crate::{
     CodeChanges, Error, Result,
     chain::{self, Chain},
     driver,
-    headers::{escape_for_make, parse_depfile},
     job::Job,
     pass::Input,
     passes::Passes,
@@ -116,6 +115,10 @@ impl Launch {
             Err(Error::Refused { .. } | Error::Unsupported(_)) => return Ok(None),
             other => other?,
         };
+        if !outputs.cached {
+            // A look-up leaves a shortcut for the next one, at a cost that a miss does not notice.
+            task.cached(&key)?;
+        }
         let files: Vec<_> = outputs.files.into_iter().map(|(path, blob)| (path.into(), blob)).collect();
         Ok((!files.is_empty()).then(|| Launched { files, log: note + &roots.reveal(&outputs.log) }))
     }
@@ -128,8 +131,8 @@ impl Launch {
         };
         if keeps_costly_early_inline(&mut answer, self.changes.drop_early_inline) {
             // Once for each cache, and not once for each of a build's thousands of compiles.
-            let told =
-                task.memo::<Error>(None, &Key::new("early inline note"), |_| Ok(Outputs::default()))?;
+            let told = task
+                .memo::<Error>(None, &Key::new("early inline note").private(), |_| Ok(Outputs::default()))?;
             note.extend((!told.cached).then(|| format!("{EARLY_INLINE_NOTE}\n")));
         }
         let roots = task.engine().roots();

@@ -1,6 +1,6 @@
 //! Finds ROCm and LLVM, and turns HIP and OpenCL sources into the engine's actions.
 //!
-//! [`Toolchain::plan`] groups [`Unit`]s into [`Batch`]es, [`Batch::compile`] gives each unit the object that it would
+//! [`plan`] groups [`Unit`]s into [`Batch`]es, [`Batch::compile`] gives each unit the object that it would
 //! have had alone, and a [`Linker`] makes programs and libraries of them. No command line is hard-coded: clang's
 //! driver is asked for its jobs, and those are run.
 
@@ -26,12 +26,13 @@ mod source;
 mod steps;
 mod unit;
 
-pub use batch::{Batch, Batching, Compiled};
+pub use batch::{Batch, Batching, Compiled, plan};
 pub use error::{Error, Result};
 pub use ir::{STEP_COMMAND, run_step};
 pub use launch::{Launch, Launched};
 pub use link::{Archiver, Linker};
 pub use rocm::{BASE_ROOT, Search, Toolchain, add_roots, compressed_format, find_program};
+pub use source::{PRIVATE_NAMESPACE, split_after_includes};
 pub use steps::{DeviceCompiler, Step};
 pub use unit::{CodeChanges, Flags, Source, Unit};
 

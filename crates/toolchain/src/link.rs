@@ -2,14 +2,9 @@
 
 use std::{path::Path, sync::Arc};
 
-use engine::{Action, Blob, Cost, Discovered, Task};
+use engine::{Action, Blob, Cost, Discovered, Placement, Task, parse_depfile};
 
-use crate::{
-    Error, Result, Toolchain, driver,
-    headers::{DEPFILE, parse_depfile},
-    job::Job,
-    pass::OUTPUT,
-};
+use crate::{Error, Result, Toolchain, driver, headers::DEPFILE, job::Job, pass::OUTPUT};
 
 /// An input that always exists, which shows where the objects belong.
 const OBJECTS: &str = "/dev/null";
@@ -38,6 +33,10 @@ impl Linker {
         let folders =
             self.job.args.iter().filter_map(|arg| arg.strip_prefix("-L")).chain(self.job.values(&["-L"]));
         let folders: Vec<String> = folders.filter(|folder| !folder.is_empty()).map(String::from).collect();
+        // The linker opens the same libraries without any objects.
+        action.placement = Placement::AfterScan(|scan| {
+            scan.inputs = [(RESPONSE_FILE.to_owned(), Blob::new("--noinhibit-exec"))].into();
+        });
         action.discover = Some(Arc::new(move |sandbox: &Path| {
             let read = parse_depfile(&fs_err::read_to_string(sandbox.join(DEPFILE))?);
             Ok(Discovered { probed: shadows(&read, &folders), read, ..Discovered::default() })

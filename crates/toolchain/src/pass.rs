@@ -1,7 +1,7 @@
 //! One run of the compiler over a source: the host's, or one target's.
 
 use amdgpu::Target;
-use engine::{Action, Blob, Cost, Outputs, Task};
+use engine::{Action, Blob, Cost, Outputs, Placement, Task};
 
 use crate::{Error, Result, headers, job::Job, preprocessed};
 
@@ -62,25 +62,26 @@ impl Pass<'_> {
     }
 
     pub fn run(self, task: &Task) -> Result<Outputs> {
-        self.run_then(task, "", |_, outputs| Ok(outputs))
+        self.run_as(task, |action| action, "", |_, outputs| Ok(outputs))
     }
 
-    /// Caches what `refine` makes of the compiler's outputs, instead of those. `refinement` identifies what it does.
+    /// Runs what `adjust` makes of the action, and caches what `refine` makes of its outputs. `refinement` identifies that.
     ///
     /// CK's defines change with the list of targets, though most leave a given pass's text as it was. So each result
     /// is also filed under its command without the defines. A miss that finds one there preprocesses the source both
     /// ways, and takes it if the text is the same. A first build pays nothing for this.
-    pub fn run_then(
+    pub fn run_as(
         self,
         task: &Task,
+        adjust: fn(Action) -> Action,
         refinement: &str,
         refine: impl FnOnce(&Task, Outputs) -> Result<Outputs>,
     ) -> Result<Outputs> {
-        let action = self.action();
+        let action = adjust(self.action());
         let key = |action: &Action| task.key(action).map(|key| key.with("the refinement", refinement));
         task.memo(Some(&action.label()), &key(&action)?, |task| {
             let bare = self.job.clone().without_options(&DEFINE_OPTIONS);
-            let any_defines = key(&Pass { job: &bare, ..self }.action())?.with("the defines", "any");
+            let any_defines = key(&adjust(Pass { job: &bare, ..self }.action()))?.with("the defines", "any");
             if let Some(mut earlier) =
                 task.cached(&any_defines)?.filter(|_| !self.job.has("-debug-info-macro"))
             {
@@ -108,7 +109,8 @@ impl Pass<'_> {
         let fingerprint = |job: &Job| {
             let job = job.clone().without(&["-emit-", "-S"]).with(["-E", "-dD", "-w"]);
             let mut action = Pass { job: &job, ..self }.action();
-            (action.kind, action.estimate) = ("preprocessor", Cost::new(0.3, 150));
+            (action.kind, action.estimate, action.placement) =
+                ("preprocessor", Cost::new(0.3, 150), Placement::Here);
             let text = |outputs: Outputs| {
                 Ok(Outputs {
                     log: preprocessed::fingerprint(&outputs.file(OUTPUT)?.bytes()?).to_string(),

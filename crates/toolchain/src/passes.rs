@@ -20,6 +20,8 @@ pub(crate) struct Passes {
     pub host: Option<Job>,
     pub devices: Vec<Device>,
     pub format: Format,
+    /// The host pass serves only to tell a batch whose kernels are whose.
+    pub device_only: bool,
 }
 
 #[derive(Clone)]
@@ -79,6 +81,7 @@ impl Passes {
             host: host.map(|host| host.clone().without_options(&[EMBED]).with([EMBED, PLACEHOLDER])),
             devices: device_jobs.chunks(2).zip(targets).map(device).collect::<Option<_>>()?,
             format: if bundler.has("--compress") { compressed } else { Format::Plain },
+            device_only: false,
         })
     }
 
@@ -86,7 +89,8 @@ impl Passes {
     pub fn key(&self, task: &Task, kind: &str, input: &Input) -> Result<Key> {
         let mut key = Key::new(kind)
             .with("wavekiln", crate::own_code(task)?)
-            .with("the bundle format", format!("{:?}", self.format));
+            .with("the bundle format", format!("{:?}", self.format))
+            .with("device code only", self.device_only);
         for job in self.host.iter().chain(self.devices.iter().map(|device| &device.compile)) {
             key = key.with("the pass", task.key(&Pass { input, job, target: None }.action())?.digest());
         }
@@ -95,7 +99,13 @@ impl Passes {
 
     pub fn compile(&self, task: &Task, input: &Input) -> Result<Object> {
         let (host, devices) = task.join(
-            || self.host.as_ref().map(|host| Pass { input, job: host, target: None }.run(task)).transpose(),
+            || {
+                self.host
+                    .as_ref()
+                    .filter(|_| !self.device_only)
+                    .map(|host| Pass { input, job: host, target: None }.run(task))
+                    .transpose()
+            },
             || {
                 task.map(&self.devices, |device| -> Result<_> {
                     let mut compiled = device.compile_source(task, input)?;
@@ -123,7 +133,8 @@ impl Passes {
             .zip(&contents)
             .map(|(device, bytes)| (device.target.clone(), bytes.as_slice()))
             .collect();
-        let fat_binary = amdgpu::bundle::write(&entries, self.format)?;
+        let fat_binary =
+            amdgpu::bundle::write(&entries, if self.device_only { Format::Plain } else { self.format })?;
         Ok(Blob::new(match host {
             Some(host) => amdgpu::edit::embed_fat_binary(&host.bytes()?, &fat_binary)?,
             None => fat_binary,
@@ -140,8 +151,9 @@ impl Device {
             return pass.run(task);
         }
         let subject = subject(&input.subject, pass.target);
-        Pass { job: &prefetch::printing(pass.job), ..pass }.run_then(
+        Pass { job: &prefetch::printing(pass.job), ..pass }.run_as(
             task,
+            |action| action,
             &prefetch::refinement(task)?,
             |task, outputs| prefetch::assemble(task, pass.job, &subject, OUTPUT, outputs),
         )

@@ -4,12 +4,13 @@ use amdgpu::Target;
 use engine::Task;
 
 use crate::{
-    CodeChanges, Error, Flags, Result, Toolchain,
+    CodeChanges, Error, Flags, Result,
     chain::Chain,
     driver,
     job::Job,
     pass::{Input, OUTPUT},
     passes::{Object, Passes},
+    rocm,
 };
 
 const EARLY_INLINE: [&str; 3] =
@@ -45,8 +46,8 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub fn new(task: &Task, toolchain: &Toolchain, flags: &Flags, changes: CodeChanges) -> Result<Self> {
-        let mut command = toolchain.driver();
+    pub fn new(task: &Task, driver: &[String], flags: &Flags, changes: CodeChanges) -> Result<Self> {
+        let mut command = driver.to_vec();
         command.extend(flags.targets.iter().map(|target| format!("--offload-arch={target}")));
         command.extend(flags.args.iter().cloned());
         command.extend(["-c", "-x", "hip", "/dev/null", "-o", OUTPUT].map(String::from));
@@ -63,9 +64,18 @@ impl Setup {
             notes.push(EARLY_INLINE_NOTE.to_owned());
             obstacle = Some("`-amdgpu-early-inline-all` would change its kernels in a batch".to_owned());
         }
-        let format = toolchain.compressed_format();
+        let format = rocm::compressed_format(answer.rocm.as_deref().and_then(rocm::hip_version));
         let pipeline = match Passes::recognise(&answer.jobs, format, changes.prefetch) {
-            Some(passes) => Pipeline::Passes(passes),
+            Some(passes) => Pipeline::Passes(Passes { device_only: flags.device_only, ..passes }),
+            None if flags.device_only => {
+                let args = [&flags.args[..], &["--offload-device-only".to_owned()]].concat();
+                return Self::new(
+                    task,
+                    driver,
+                    &Flags { args, device_only: false, ..flags.clone() },
+                    changes,
+                );
+            }
             None => Pipeline::Chain(Chain::new(answer.jobs, format, changes.prefetch)?),
         };
         if !matches!(pipeline, Pipeline::Passes(Passes { host: Some(_), .. })) {

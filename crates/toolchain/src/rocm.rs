@@ -117,7 +117,7 @@ impl Toolchain {
     }
 
     /// The start of every driver command.
-    pub(crate) fn driver(&self) -> Vec<String> {
+    pub fn driver(&self) -> Vec<String> {
         vec![
             self.compiler.display().to_string(),
             format!("--rocm-path={}", self.rocm.display()),
@@ -127,8 +127,8 @@ impl Toolchain {
 }
 
 pub fn add_roots(roots: Roots, rocm: Option<&Path>, compiler: &Path) -> Result<Roots> {
-    let roots = rocm.into_iter().fold(roots, |roots, rocm| roots.with("rocm", rocm));
-    Ok(roots.with("llvm", llvm_folder(compiler)).with(SELF_ROOT, std::env::current_exe()?))
+    let roots = rocm.into_iter().fold(roots, |roots, rocm| roots.with_installed("rocm", rocm));
+    Ok(roots.with_installed("llvm", llvm_folder(compiler)).with(SELF_ROOT, std::env::current_exe()?))
 }
 
 /// Makes the driver work for one GPU, with no host.

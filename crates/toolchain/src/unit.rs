@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use amdgpu::Target;
-use engine::{Blob, Digest};
+use engine::{Blob, Digest, Result, Roots};
 
 /// A HIP source, to be compiled into one host object that holds the code for all of its targets.
 #[derive(Clone, Debug)]
@@ -21,7 +21,7 @@ pub enum Source {
     Generated { file_name: String, text: String },
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Flags {
     /// For the driver, without the targets, the source and the output.
     pub args: Vec<String>,
@@ -30,6 +30,8 @@ pub struct Flags {
     pub generated_headers: BTreeMap<String, Blob>,
     /// The file name of what the objects go into. It keeps two objects of one source from defining the same symbol.
     pub product: String,
+    /// A unit gives the bundle of its code objects, and no host object.
+    pub device_only: bool,
 }
 
 /// What wavekiln does to the machine code beyond the compiler's flags.
@@ -39,6 +41,18 @@ pub struct CodeChanges {
     pub drop_early_inline: bool,
     /// Patch the instruction prefetches.
     pub prefetch: bool,
+}
+
+impl Source {
+    /// What the compiler calls it, and the file to give the compiler if it is generated.
+    pub(crate) fn place(&self, roots: &Roots) -> Result<(String, Option<(String, Blob)>)> {
+        Ok(match self {
+            Self::File(path) => (roots.rooted(path)?, None),
+            Self::Generated { file_name, text } => {
+                (file_name.clone(), Some((file_name.clone(), Blob::new(text.as_str()))))
+            }
+        })
+    }
 }
 
 impl Unit {

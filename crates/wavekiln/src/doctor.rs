@@ -68,7 +68,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
     session.run(|session| {
         let linker = Linker::new(&session.engine.task(), &toolchain, &[])?;
-        let batches = session.plan(&toolchain, vec![unit], &Batching::default())?;
+        let batches = session.plan(&toolchain.driver(), vec![unit], &Batching::default())?;
         session.compile(&batches, |task, unit, object| {
             Ok(linker.link(task, &unit.name, std::slice::from_ref(object))?)
         })?;

@@ -8,6 +8,7 @@ use std::{
 
 use amdgpu::{Found, Target};
 use anyhow::{Result, ensure};
+use engine::{Blob, Task};
 
 use crate::{Exit, console::count, options::ArchOption, size};
 
@@ -44,6 +45,12 @@ fn scan(path: &Path) -> Result<Vec<Found>> {
     let found = amdgpu::scan(path)?;
     ensure!(!found.is_empty(), "`{}` holds no AMD GPU code", path.display());
     Ok(found)
+}
+
+/// The code objects in a host object that a build has just made.
+pub fn scan_object(task: &Task, object: &Blob) -> Result<Vec<Found>> {
+    let file = task.spill(object)?;
+    Ok(file.path().map(amdgpu::scan).transpose()?.unwrap_or_default())
 }
 
 fn place(found: &Found) -> String {
@@ -91,7 +98,7 @@ pub fn inspect(args: &InspectArgs) -> Result<()> {
 }
 
 /// CK's mangled names run to thousands of letters. The hash tells those that start alike apart.
-fn shorten(name: &str) -> String {
+pub fn shorten(name: &str) -> String {
     match name.char_indices().nth(60).and(name.char_indices().nth(48)) {
         Some((end, _)) => format!("{}...{}", &name[..end], &engine::Digest::of(name).hex()[..8]),
         None => name.to_owned(),
@@ -144,8 +151,10 @@ pub fn verify(args: &VerifyArgs) -> Result<()> {
     // A code object file holds one target, and its siblings are elsewhere in the folder. Anything else must be whole.
     let mut holders = BTreeMap::<String, BTreeSet<&Target>>::new();
     for found in &found {
-        let is_single_target =
-            found.file.extension().is_some_and(|extension| extension == "hsaco" || extension == "co");
+        let is_single_target = found
+            .file
+            .extension()
+            .is_some_and(|extension| ["hsaco", "co", "hipfb"].iter().any(|known| extension == *known));
         let holder = if is_single_target { args.path.display().to_string() } else { place(found) };
         holders.entry(holder).or_default().insert(&found.object.target);
     }

@@ -2,19 +2,29 @@
 
 mod cache;
 mod cc;
+mod ck;
+mod cmake;
 mod configure;
 mod console;
 mod doctor;
+mod family;
 mod inspect;
 mod library;
+mod manifest;
+mod manual;
 mod opencl;
 mod options;
 mod pooling;
 mod prefetch;
+mod remote;
+mod report;
 mod session;
 mod shard;
 mod size;
+mod suggest;
 mod tensile;
+mod text_file;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -22,7 +32,7 @@ use clap::Parser;
 
 /// Builds AMD GPU kernel libraries: the same machine code, several times faster.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "wavekiln", version)]
 enum Command {
     /// Build CK Tile's pooling sweep, one benchmark program for each kernel
     Pooling(pooling::Args),
@@ -38,6 +48,14 @@ enum Command {
     Opencl(opencl::Args),
     /// Build a Tensile device library, with TensileCreateLibrary's arguments
     Tensile(Box<tensile::Args>),
+    /// Build everything in a `wavekiln.toml`
+    Build(manifest::build::Args),
+    /// Write a manifest and a kernel to start from
+    Init(manifest::init::Args),
+    /// Run built variants on the GPUs over a list of problem sizes, and rank them
+    Tune(tune::Args),
+    /// Show where the last build's time and memory went
+    Report(report::Args),
     /// List the targets and kernels in code objects, bundles, objects, archives, programs or folders
     Inspect(inspect::InspectArgs),
     /// Compare the kernels of two builds; exit 1 if they differ
@@ -49,8 +67,17 @@ enum Command {
     /// Show or shrink the cache
     #[command(subcommand)]
     Cache(cache::Command),
+    /// Print the folder in which `find_package(wavekiln)` finds the CMake package
+    CmakeDir(cmake::Args),
+    /// Print shell completions, the man page, the reference or the manifest's JSON Schema
+    #[command(subcommand)]
+    Generate(manual::Command),
+    #[command(hide = true)]
+    CmakeBatch(cmake::batch::Args),
     #[command(name = toolchain::STEP_COMMAND, hide = true)]
     Step,
+    #[command(name = engine::remote::RUNNER_COMMAND, hide = true)]
+    Runner,
 }
 
 /// The command has already told the user what went wrong, and ends with this status.
@@ -65,9 +92,24 @@ impl std::fmt::Display for Exit {
 
 impl std::error::Error for Exit {}
 
+/// A launcher starts thousands of times, and describing all the other commands to the parser would be a tenth of a hit.
+fn parse() -> Command {
+    #[derive(Parser)]
+    #[command(name = "wavekiln")]
+    enum Launcher {
+        /// Run a compiler through the cache, as ccache does, with each target cached by itself
+        Cc(cc::Args),
+    }
+    if std::env::args_os().nth(1).is_some_and(|command| command == "cc") {
+        let Launcher::Cc(args) = Launcher::parse();
+        return Command::Cc(args);
+    }
+    Command::parse()
+}
+
 fn main() -> ExitCode {
     session::inherit_jobserver();
-    let command = Command::parse();
+    let command = parse();
     // As with `diff` and `grep`, 1 is a finding and 2 is trouble.
     let on_error = if matches!(command, Command::Diff(_) | Command::Verify(_)) { 2 } else { 1 };
     let result = match command {
@@ -83,6 +125,14 @@ fn main() -> ExitCode {
         Command::Verify(args) => inspect::verify(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Cache(command) => cache::run(&command),
+        Command::Build(args) => manifest::build::run(&args),
+        Command::Init(args) => manifest::init::run(&args),
+        Command::Tune(args) => tune::run(&args),
+        Command::Report(args) => report::run(&args),
+        Command::CmakeDir(args) => cmake::run(&args),
+        Command::Generate(command) => manual::run(&command),
+        Command::CmakeBatch(args) => cmake::batch::run(&args),
+        Command::Runner => engine::remote::run_requested().map_err(Into::into),
         Command::Step => toolchain::run_step().map_err(Into::into),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

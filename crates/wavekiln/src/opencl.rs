@@ -8,7 +8,10 @@ use std::{
 use amdgpu::Target;
 use anyhow::{Context, Result, bail, ensure};
 use engine::{Goal, Mode, Roots};
-use toolchain::{Search, opencl::Compiler};
+use toolchain::{
+    Search, Source,
+    opencl::{Compiler, Pipeline},
+};
 
 use crate::{
     console::{Console, count},
@@ -18,7 +21,7 @@ use crate::{
 
 /// Those of rocrtst's own build.
 const DEFAULT_TARGETS: &str = "gfx803,gfx900";
-const DEFAULT_VERSION: &str = "2.0";
+const DEFAULT_VERSION: &str = "-cl-std=CL2.0";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,27 +58,26 @@ pub fn run(args: &Args) -> Result<()> {
         compiler: given(&args.llvm_dir).map(|folder| folder.join("clang")),
         device_libraries: given(&args.bitcode_dir),
     })?;
-    let version = args.cl_std.as_deref().filter(|version| !version.is_empty()).unwrap_or(DEFAULT_VERSION);
-    let prefix = if version.starts_with(|c: char| c.is_ascii_digit()) { "CL" } else { "" };
-    let flags = [&[format!("-cl-std={prefix}{version}")], &args.flags[..]].concat();
+    let version = args.cl_std.iter().filter(|version| !version.is_empty()).map(|version| {
+        let prefix = if version.starts_with(|c: char| c.is_ascii_digit()) { "CL" } else { "" };
+        format!("-cl-std={prefix}{version}")
+    });
+    let flags = Vec::from_iter(version.chain(args.flags.iter().cloned()));
 
     Session::start(&args.run, compiler.add_roots(Roots::default())?, Console::new(false))?.run(|session| {
-        let task = session.engine.task();
-        let pipelines = task.map(&targets, |target| compiler.pipeline(&task, target, &flags));
-        let pipelines = pipelines.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let pipelines = pipelines(session, &compiler, &targets, &flags)?;
         let mut goals = Vec::new();
         for pipeline in &pipelines {
-            session.console.line_once(&pipeline.warnings);
             goals.extend(sources.iter().map(|(name, source)| Goal {
-                label: pipeline.label(source),
+                label: pipeline.label(&source.to_string_lossy()),
                 units: 1,
                 estimate: 0.2,
                 work: (name, source, pipeline),
             }));
         }
         session.reach(&goals, |task, (name, source, pipeline)| {
-            let compiled = pipeline.compile(task, source, &pipelines[0])?;
-            session.console.line_once(&session.engine.roots().reveal(&compiled.warnings));
+            let compiled = pipeline.compile(task, &Source::File(source.to_path_buf()), &pipelines[0])?;
+            session.show_compiler_log(&compiled.warnings);
             let arch = pipeline.target.file_name();
             let path = |ending| args.out.join(&arch).join(format!("{name}_{arch}.{ending}"));
             session.engine.publish(&compiled.assembly, &path("asm"), Mode::Plain)?;
@@ -84,6 +86,20 @@ pub fn run(args: &Args) -> Result<()> {
         })?;
         Ok(format!("{} in {}", count(goals.len(), "code object"), args.out.display()))
     })
+}
+
+/// One for each target. The language version is 2.0 unless the flags give another.
+pub fn pipelines(
+    session: &Session,
+    compiler: &Compiler,
+    targets: &[Target],
+    flags: &[String],
+) -> Result<Vec<Pipeline>> {
+    let (task, flags) = (session.engine.task(), [&[DEFAULT_VERSION.to_owned()], flags].concat());
+    let pipelines = task.map(targets, |target| compiler.pipeline(&task, target, &flags));
+    let pipelines = pipelines.into_iter().collect::<Result<Vec<_>, _>>()?;
+    pipelines.iter().for_each(|pipeline| session.console.line_once(&pipeline.warnings));
+    Ok(pipelines)
 }
 
 /// The sources, by the name that their outputs get.

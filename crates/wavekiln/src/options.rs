@@ -1,12 +1,16 @@
 //! The options and environment variables that several commands share.
 
-use std::path::PathBuf;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use amdgpu::Target;
 use anyhow::{Context, Result};
+use engine::Roots;
 use toolchain::{Batching, CodeChanges, Search};
 
-use crate::size;
+use crate::{remote::RemoteOptions, size};
 
 #[derive(clap::Args, Clone)]
 pub struct CacheOptions {
@@ -42,16 +46,52 @@ pub struct RunOptions {
     /// Say why each step runs, and why anything is left out or compiled alone
     #[arg(long, env = "WAVEKILN_EXPLAIN", value_parser = clap::builder::FalseyValueParser::new())]
     pub explain: bool,
-    /// Paths below this folder enter the cache and the outputs in relative form [default: the current folder]
+    /// Paths below this folder enter the cache and the outputs in relative form [default: the current folder, or the manifest's]
     #[arg(long, env = "WAVEKILN_BASE", value_name = "DIR", hide_env_values = true)]
     base: Option<String>,
+    /// Stop any step that runs for longer, such as a compiler that hangs [default: 12 hours; in `tune`, 60 seconds a run]
+    #[arg(long, env = "WAVEKILN_TIME_LIMIT", value_name = "SECONDS", value_parser = parse_seconds)]
+    pub time_limit: Option<Duration>,
+    /// For a rule of make's or Ninja's: touch FILE, list the inputs in FILE.d, and leave room for the tool's other jobs
+    #[arg(long, value_name = "FILE")]
+    pub stamp: Option<PathBuf>,
+    #[arg(skip)]
+    pub is_brief: bool,
     #[command(flatten)]
     pub cache: CacheOptions,
+    #[command(flatten)]
+    pub remote: RemoteOptions,
+}
+
+pub fn parse_seconds(text: &str) -> Result<Duration> {
+    let limit = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    limit.filter(|limit| !limit.is_zero()).context("give a positive number of seconds")
+}
+
+/// What every command that compiles HIP sources takes.
+#[derive(clap::Args, Clone)]
+pub struct BuildOptions {
+    #[command(flatten)]
+    pub ck: CkOption,
+    /// More compiler and linker flags
+    #[arg(last = true, value_name = "FLAGS")]
+    pub flags: Vec<String>,
+    #[command(flatten)]
+    pub batch: BatchOptions,
+    #[command(flatten)]
+    pub toolchain: ToolchainOptions,
+    #[command(flatten)]
+    pub run: RunOptions,
 }
 
 impl RunOptions {
     pub fn job_count(&self) -> usize {
-        self.jobs.or(std::thread::available_parallelism().ok()).map_or(1, Into::into)
+        self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, Into::into)
+    }
+
+    pub fn with_default_base(&self, folder: &Path) -> Self {
+        let base = given(&self.base).unwrap_or_else(|| folder.to_owned());
+        Self { base: Some(base.display().to_string()), ..self.clone() }
     }
 
     pub fn base(&self) -> Result<PathBuf> {
@@ -159,6 +199,11 @@ pub struct CkOption {
 impl CkOption {
     pub fn given(&self) -> Option<PathBuf> {
         given(&self.ck)
+    }
+
+    pub fn add_root(&self, roots: Roots) -> Roots {
+        let ck = self.given().and_then(|ck| ck.canonicalize().ok());
+        ck.into_iter().fold(roots, |roots, ck| roots.with("ck", ck))
     }
 
     /// The tree, which must have the file `needed`.

@@ -2,13 +2,14 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, OnceLock},
-    time::Instant,
+    path::PathBuf,
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
 };
 
 use anyhow::Result;
 use engine::{Blob, Engine, Goal, Jobserver, Roots, Task};
-use toolchain::{Batch, Batching, Toolchain, Unit};
+use toolchain::{Batch, Batching, Unit};
 
 use crate::{
     Exit,
@@ -32,8 +33,15 @@ pub fn has_jobserver() -> bool {
 pub struct Session {
     pub engine: Engine,
     pub console: Arc<Console>,
-    started: Instant,
+    stamp: Option<PathBuf>,
+    /// The planned batches: how many units they have, the job seconds of those alone, and the seconds of the longest.
+    planned: Mutex<(usize, f64, f64)>,
 }
+
+/// Far past the longest compile in CK.
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(12 * 3600);
+/// A shorter build is not worth advice.
+const ADVICE_SECONDS: f64 = 5.0;
 
 /// The status of a process that SIGINT ended, as shells report it.
 const INTERRUPTED: u8 = 130;
@@ -48,14 +56,19 @@ impl Session {
             cache_limit: options.cache.cache_size,
             roots: roots.with(toolchain::BASE_ROOT, options.base()?),
             jobs: options.job_count(),
-            memory: options.memory.unwrap_or_else(engine::available_memory),
+            memory: options.memory,
             jobserver: JOBSERVER.get().cloned().flatten(),
+            shares_with_build_tool: options.stamp.is_some(),
+            collects_inputs: options.stamp.is_some(),
+            remote: options.remote.for_engine()?,
+            time_limit: Some(options.time_limit.unwrap_or(DEFAULT_TIME_LIMIT)),
+            is_brief: options.is_brief,
             keep_going: options.keep_going,
             explain: options.explain,
             listener: Box::new(move |event| listener.on_event(event)),
         })?;
         engine.stop_on_signals()?;
-        Ok(Self { engine, console, started: Instant::now() })
+        Ok(Self { engine, console, stamp: options.stamp.clone(), planned: Mutex::default() })
     }
 
     /// Runs `build`, then tidies the cache.
@@ -73,18 +86,42 @@ impl Session {
 
     /// Also sums up. `build` says what it made, such as `3 programs in out/bin`.
     pub fn run(self, build: impl FnOnce(&Self) -> Result<String>) -> Result<()> {
-        let made = self.run_quietly(build)?;
-        let (progress, took) = (self.engine.progress(), duration(self.started.elapsed().as_secs_f64()));
+        let made = self.run_quietly(build);
+        let record = self.engine.save_record(made.as_deref().unwrap_or("nothing, because the build failed"));
+        let (made, seconds) = (made?, record?.seconds);
+        if let Some(stamp) = &self.stamp {
+            self.engine.write_stamp(stamp, &std::env::current_dir()?)?;
+        }
+        let (progress, took) = (self.engine.progress(), duration(seconds));
+        if progress.actions_run > 0 && seconds > ADVICE_SECONDS {
+            self.advise_on_batch_size();
+        }
+        let remotely = match progress.actions_run_remotely {
+            0 => String::new(),
+            actions => format!(" ({actions} remotely)"),
+        };
         self.console.line(&match progress.actions_run {
             0 => format!("{made}, all from the cache, in {took}"),
             actions => format!(
-                "{made}, in {took}: {} ran, with {} of CPU and at most {} each",
+                "{made}, in {took}: {} ran{remotely}, with {} of CPU and at most {} each",
                 count(actions, "action"),
                 duration(progress.cpu_seconds),
                 size::show(progress.peak_memory)
             ),
         });
         Ok(())
+    }
+
+    /// With enough cores, one compile for each source would all end before the longest batch does.
+    fn advise_on_batch_size(&self) {
+        let (Ok(planned), jobs) = (self.planned.lock(), self.engine.width()) else { return };
+        let (units, apart, longest) = *planned;
+        if longest > apart / jobs as f64 {
+            let size = (units / jobs).max(1);
+            self.console.line(&format!(
+                "note: with {jobs} jobs, `--batch {size}` would finish sooner, for more CPU time"
+            ));
+        }
     }
 
     /// Works on the goals and shows each failure as it happens.
@@ -99,15 +136,18 @@ impl Session {
         results.into_iter().collect::<Result<_>>().map_err(|_| Exit(1).into())
     }
 
-    pub fn plan(
-        &self,
-        toolchain: &Toolchain,
-        units: Vec<Unit>,
-        batching: &Batching,
-    ) -> Result<Vec<Goal<Batch>>> {
-        let (batches, notes) = toolchain.plan(&self.engine.task(), units, batching)?;
+    pub fn plan(&self, driver: &[String], units: Vec<Unit>, batching: &Batching) -> Result<Vec<Goal<Batch>>> {
+        let (batches, notes) = toolchain::plan(&self.engine.task(), driver, units, batching)?;
         notes.iter().for_each(|note| self.console.line_once(note));
-        Ok(batches.into_iter().map(Batch::into_goal).collect())
+        let goals = Vec::from_iter(batches.into_iter().map(Batch::into_goal));
+        if let Ok(mut planned) = self.planned.lock() {
+            for goal in &goals {
+                let longest = if goal.units > 1 && batching.size.is_none() { goal.estimate } else { 0.0 };
+                *planned =
+                    (planned.0 + goal.units, planned.1 + goal.work.seconds_apart(), planned.2.max(longest));
+            }
+        }
+        Ok(goals)
     }
 
     /// Compiles the batches, and hands each object to `then` as soon as its batch is done. The results are by unit name.
@@ -130,11 +170,21 @@ impl Session {
     /// Shows the warnings and errors, and returns the objects that were built.
     pub fn compile_batch<'b>(&self, task: &Task, batch: &'b Batch) -> Vec<(&'b Unit, Option<Blob>)> {
         let compiled = batch.compile(task);
-        compiled.warnings.iter().for_each(|text| self.console.line_once(&self.engine.roots().reveal(text)));
+        compiled.warnings.iter().for_each(|text| self.show_compiler_log(text));
         let objects = batch.units().zip(compiled.objects);
         objects
             .map(|(unit, object)| (unit, object.map_err(|error| self.report(Some(unit), &error.into())).ok()))
             .collect()
+    }
+
+    pub fn show_compiler_log(&self, log: &str) {
+        self.console.line_once(&self.engine.roots().reveal(log));
+    }
+
+    /// Shows an error now, and stops the build's other parts unless they are to keep going.
+    pub fn fail(&self, error: &anyhow::Error) -> anyhow::Error {
+        self.engine.stop_unless_keeping_going();
+        self.report(None, error)
     }
 
     fn report(&self, unit: Option<&Unit>, error: &anyhow::Error) -> anyhow::Error {

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use engine::{Mode, write_if_changed};
 
-use crate::{configure::Template, console, options::CkOption};
+use crate::{configure::Template, console, family::is_identifier, options::CkOption};
 
 /// CK's largest family has 21.
 const MAX_SHARDS: u32 = 10_000;
@@ -18,26 +18,26 @@ const MAX_SHARDS: u32 = 10_000;
 pub struct Args {
     /// The name of the family's instances, from which its functions and files are named
     #[arg(long)]
-    name: String,
+    pub name: String,
     /// The family's template, which becomes NAME.inc
     #[arg(long, value_name = "FILE")]
-    template: PathBuf,
+    pub template: PathBuf,
     /// The number of shards. It fixes the order of the instances at run time
     #[arg(long, value_name = "COUNT", allow_negative_numbers = true)]
-    shards: i64,
+    pub shards: i64,
     #[arg(short, long, value_name = "DIR", default_value = ".")]
-    out: PathBuf,
+    pub out: PathBuf,
     /// A value for `@NAME@` in the templates; may be repeated
     #[arg(short = 'D', value_name = "NAME=VALUE", value_parser = parse_definition)]
-    define: Vec<(String, String)>,
+    pub define: Vec<(String, String)>,
     /// The template of a shard [default: cmake/instantiate_shard.in in CK]
     #[arg(long, value_name = "FILE")]
-    shard_template: Option<PathBuf>,
+    pub shard_template: Option<PathBuf>,
     /// The template of the caller [default: cmake/call_shard.in in CK]
     #[arg(long, value_name = "FILE")]
-    caller_template: Option<PathBuf>,
+    pub caller_template: Option<PathBuf>,
     #[command(flatten)]
-    ck: CkOption,
+    pub ck: CkOption,
 }
 
 fn parse_definition(text: &str) -> Result<(String, String), &'static str> {
@@ -47,9 +47,13 @@ fn parse_definition(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    Ok(write(args)?.iter().try_for_each(|path| writeln!(std::io::stdout(), "{}", path.display()))?)
+}
+
+/// Returns the shards in order, and then the caller.
+pub fn write(args: &Args) -> Result<Vec<PathBuf>> {
     let name = &args.name;
-    let is_identifier = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') && !name.is_empty();
-    ensure!(is_identifier, "`{name}` cannot be part of a C++ name; use letters, digits and `_`");
+    ensure!(is_identifier(name), "`{name}` cannot be part of a C++ name; use letters, digits and `_`");
     let count = u32::try_from(args.shards).ok().filter(|count| (1..=MAX_SHARDS).contains(count));
     let count = count
         .with_context(|| format!("`--shards {}` is out of range; use 1 to {MAX_SHARDS}", args.shards))?;
@@ -107,7 +111,7 @@ pub fn run(args: &Args) -> Result<()> {
     for warning in [family, shard, caller].iter().flat_map(Template::warnings) {
         console::print(&warning);
     }
-    Ok(sources.iter().try_for_each(|(path, _)| writeln!(std::io::stdout(), "{}", path.display()))?)
+    Ok(sources.into_iter().map(|(path, _)| path).collect())
 }
 
 /// Only a file that is still what was written may be deleted.

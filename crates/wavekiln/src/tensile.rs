@@ -1,8 +1,13 @@
 //! `wavekiln tensile`, which takes TensileCreateLibrary's own arguments.
 
-use std::{num::NonZeroUsize, path::PathBuf};
+use std::{
+    ffi::OsString,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
 
-use anyhow::{Context, Result, ensure};
+use amdgpu::Target;
+use anyhow::{Context, Result, anyhow, ensure};
 use engine::Roots;
 use tensile::{Embedding, Layout, Request, Summary, Targets, catalog::Format};
 
@@ -205,10 +210,31 @@ pub fn run(args: &Args) -> Result<()> {
     options.explain |= args.verbose >= 2;
     let session =
         Session::start(&options, request.add_roots(Roots::default())?, Console::new(args.verbose == 0))?;
-    session.run(|session| {
-        let warn = |warning: &str| session.console.line_once(&format!("warning: {warning}"));
-        Ok(describe(&tensile::build(&session.engine, &request, &warn)?, &request))
+    session.run(|session| Ok(describe(&build(session, &request)?, &request)))
+}
+
+pub fn build(session: &Session, request: &Request) -> Result<Summary> {
+    tensile::build(&session.engine, request, &|warning| {
+        session.console.line_once(&format!("warning: {warning}"))
     })
+}
+
+/// What the command would make of these arguments.
+pub fn request_for(logic: &Path, output: &Path, targets: &[Target], options: &[String]) -> Result<Request> {
+    let targets = Vec::from_iter(targets.iter().map(ToString::to_string)).join(";");
+    let mut words = Vec::from_iter(["tensile", "--architecture", &targets].map(OsString::from));
+    words.extend(options.iter().map(Into::into).chain([
+        "--".into(),
+        logic.into(),
+        output.into(),
+        "HIP".into(),
+    ]));
+    let matches =
+        <Args as clap::Args>::augment_args(clap::Command::new("tensile")).try_get_matches_from(words);
+    let first_line = |error: clap::Error| {
+        anyhow!("{}", error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
+    };
+    <Args as clap::FromArgMatches>::from_arg_matches(&matches.map_err(first_line)?)?.request()
 }
 
 fn describe(summary: &Summary, request: &Request) -> String {

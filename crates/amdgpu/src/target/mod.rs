@@ -67,6 +67,11 @@ impl Target {
             && self.settings.iter().zip(&gpu.settings).all(|(needs, has)| needs.is_none() || needs == has)
     }
 
+    /// The processors that its code runs on: its own, or for a generic target all that it covers.
+    pub fn processors(&self) -> Vec<&str> {
+        [self.processor()].into_iter().chain(processors::covered_by(self.processor())).collect()
+    }
+
     pub(crate) fn generation(&self) -> u8 {
         processors::generation(self.processor()).unwrap_or_default()
     }

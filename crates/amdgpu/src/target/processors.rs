@@ -92,6 +92,13 @@ pub(super) fn by_name(name: &str) -> Option<&'static Processor> {
     PROCESSORS.iter().find(|processor| processor.name == name)
 }
 
+pub(super) fn covered_by(generic: &str) -> impl Iterator<Item = &str> {
+    PROCESSORS
+        .iter()
+        .filter(move |processor| processor.generic == Some(generic))
+        .map(|processor| processor.name)
+}
+
 pub(super) fn by_machine(machine: u8) -> Option<&'static Processor> {
     PROCESSORS.iter().find(|processor| processor.machine == machine)
 }

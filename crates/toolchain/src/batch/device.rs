@@ -3,8 +3,8 @@
 //! The optimiser is the costly step, and most of its work is on helpers that all kernels have. So it runs once for
 //! each family of kernels, on one of each set of twins. Kernels can affect each other that way, so its result is used
 //! only if the family's samples, optimised alone, give the same IR and machine code, and only for kernels that call nothing.
-//! Any other unit is optimised
-//! by itself. The back end runs on modules without names, so the cache gives each twin the first one's object.
+//! Any other unit is optimised by itself. The back end runs on modules without names, so the cache gives each twin the
+//! first one's object.
 
 use std::collections::HashMap;
 
@@ -14,11 +14,11 @@ use amdgpu::{
 };
 use engine::{Action, Blob, Outputs, Task};
 
-use super::{Share, step, unless_it_fails};
+use super::{Share, short_jobs, step, unless_it_fails};
 use crate::{
     Error, Result,
     ir::{
-        PACKED_MODULE, Request,
+        Request,
         device::{Optimised, Piece, Plan, PlanReply, PlanRequest, Shared},
         names::Names,
     },
@@ -33,7 +33,12 @@ const USE_LISTS: &str = "-emit-llvm-uselists";
 
 pub(super) fn front_end(task: &Task, device: &Device, input: &Input) -> Result<Outputs> {
     let job = step::front_end(&device.compile).with([USE_LISTS]);
-    Pass { input, job: &job, target: Some(&device.target) }.run_then(task, "packed", step::pack)
+    Pass { input, job: &job, target: Some(&device.target) }.run_as(
+        task,
+        step::writing_ir,
+        "",
+        |_, outputs| Ok(outputs),
+    )
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +66,10 @@ struct Kernels {
 type Relocatable = (Vec<u8>, String);
 
 const VERDICTS: &str = "verdicts";
+
+fn kind(optimise: bool) -> &'static str {
+    if optimise { "optimiser and back end" } else { "back end" }
+}
 
 impl BackEnd<'_> {
     /// `units` are names, each with the kernels that its host code registers.
@@ -133,6 +142,19 @@ impl BackEnd<'_> {
             self.split("the units", module, &Request::SplitUnits(kernels))?
         };
 
+        let pieces = plan
+            .units
+            .iter()
+            .zip(units)
+            .filter_map(|(kernels, (name, _))| Some((*name, shared_pieces(kernels.as_ref().ok()?)?)));
+        let pieces = pieces
+            .flat_map(|(name, pieces)| pieces.into_iter().map(move |(piece, files)| (name, piece, files)));
+        self.run_ahead(pieces, false)?;
+        self.run_ahead(
+            apart.iter().zip(&whole_units).map(|(&index, piece)| (units[index].0, piece, &whole_files)),
+            true,
+        )?;
+
         let linked = self.task.map(&Vec::from_iter(plan.units.iter().enumerate()), |&(index, kernels)| {
             let (name, kernels) = match kernels {
                 Ok(kernels) => (units[index].0, kernels),
@@ -203,17 +225,29 @@ impl BackEnd<'_> {
         let mut action = self.action(&self.job(true), "optimiser", subject, module);
         action.args.iter_mut().filter(|arg| *arg == "-emit-obj").for_each(|arg| "-emit-llvm".clone_into(arg));
         action.args.insert(2, USE_LISTS.to_owned());
-        let optimised = self.task.run_then(&action, "packed", |outputs| step::pack(self.task, outputs))?;
+        let optimised = self.task.run(&step::writing_ir(action))?;
         let (kernels, files): (Vec<_>, _) =
             self.split("the kernels", optimised.file(OUTPUT)?, &Request::SplitOptimised(plan.clone()))?;
         Ok(Kernels { by_name: kernels.into_iter().collect(), files: Outputs { log: optimised.log, ..files } })
     }
 
+    fn run_ahead<'p>(
+        self,
+        pieces: impl Iterator<Item = (&'p str, &'p Piece, &'p Outputs)>,
+        optimise: bool,
+    ) -> Result<()> {
+        let job = self.job(optimise);
+        let actions = pieces.filter_map(|(name, piece, files)| {
+            Some(self.action(&job, kind(optimise), name, files.files.get(&piece.module)?))
+        });
+        // Patching prefetches takes other steps.
+        short_jobs::run_ahead(self.task, actions.filter(|_| !self.device.prefetch))
+    }
+
     fn generate(self, name: &str, piece: &Piece, files: &Outputs, optimise: bool) -> Result<Relocatable> {
-        let kind = if optimise { "optimiser and back end" } else { "back end" };
         let (job, module) = (self.job(optimise), files.file(&piece.module)?);
-        let action = |job: &Job| self.action(job, kind, name, module);
-        let compiled = if self.device.prefetch && has_markers(&module.bytes()?) {
+        let action = |job: &Job| self.action(job, kind(optimise), name, module);
+        let compiled = if self.device.prefetch && has_markers(&self.task.fetch(module)?.bytes()?) {
             prefetch::run(self.task, &job, action)?
         } else {
             self.task.run(&action(&job))?
@@ -246,12 +280,7 @@ impl BackEnd<'_> {
         module: &Blob,
         request: &Request,
     ) -> Result<(Reply, Outputs), Error> {
-        step::split(
-            self.task,
-            &self.label(&format!("{what} of {}", self.subject)),
-            (PACKED_MODULE, module),
-            request,
-        )
+        step::split(self.task, &self.label(&format!("{what} of {}", self.subject)), module, request)
     }
 
     fn label(self, name: &str) -> String {

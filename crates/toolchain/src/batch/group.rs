@@ -15,7 +15,7 @@ use super::{
     Batch, alone_note,
     member::{BATCH_WEIGHT, Families, Member, Parts},
 };
-use crate::{CodeChanges, Flags, Result, Source, Toolchain, Unit, pipeline::Setup};
+use crate::{CodeChanges, Flags, Result, Source, Unit, pipeline::Setup};
 
 #[derive(Clone, Debug, Default)]
 pub struct Batching {
@@ -30,84 +30,81 @@ pub struct Batching {
 /// them would cost far more memory than it saves time.
 const SIBLING_SHARDS: usize = 4;
 
-impl Toolchain {
-    /// Returns the batches, and what the user should be told once.
-    pub fn plan(
-        &self,
-        task: &Task,
-        units: Vec<Unit>,
-        batching: &Batching,
-    ) -> Result<(Vec<Batch>, Vec<String>)> {
-        let mut distinct: Vec<Arc<Flags>> = Vec::new();
-        let mut places = HashMap::new();
-        let mut place = |flags: &Arc<Flags>| {
-            *places.entry(Arc::as_ptr(flags)).or_insert_with(|| {
-                distinct.push(flags.clone());
-                distinct.len() - 1
-            })
-        };
-        let units: Vec<_> = units.into_iter().map(|unit| (place(&unit.flags), unit)).collect();
-        let setups =
-            task.map(&distinct, |flags| Setup::new(task, self, flags, batching.changes).map(Arc::new));
-        let setups = setups.into_iter().collect::<Result<Vec<_>>>()?;
+/// `driver` is the start of a compiler command. Returns the batches, and what the user should be told once.
+pub fn plan(
+    task: &Task,
+    driver: &[String],
+    units: Vec<Unit>,
+    batching: &Batching,
+) -> Result<(Vec<Batch>, Vec<String>)> {
+    let mut distinct: Vec<Arc<Flags>> = Vec::new();
+    let mut places = HashMap::new();
+    let mut place = |flags: &Arc<Flags>| {
+        *places.entry(Arc::as_ptr(flags)).or_insert_with(|| {
+            distinct.push(flags.clone());
+            distinct.len() - 1
+        })
+    };
+    let units: Vec<_> = units.into_iter().map(|unit| (place(&unit.flags), unit)).collect();
+    let setups = task.map(&distinct, |flags| Setup::new(task, driver, flags, batching.changes).map(Arc::new));
+    let setups = setups.into_iter().collect::<Result<Vec<_>>>()?;
 
-        let mut batches = Vec::new();
-        let mut add = |flags: usize, members| {
-            batches.push(Batch { setup: setups[flags].clone(), members, exact: batching.exact })
+    let mut batches = Vec::new();
+    let mut add = |flags: usize, members| {
+        batches.push(Batch { setup: setups[flags].clone(), members, exact: batching.exact })
+    };
+    let explain = |unit: &Unit, reason: &str| {
+        let (subject, note) = alone_note(unit, reason);
+        task.engine().explain(&subject, &note);
+    };
+    let (mut groups, mut families) = (BTreeMap::<_, Vec<Member>>::new(), Families::new());
+    for (flags, unit) in units {
+        let parts = match &setups[flags].obstacle {
+            Some(obstacle) => Err(obstacle.clone()),
+            None => Parts::of(&unit, task, &mut families)?,
         };
-        let explain = |unit: &Unit, reason: &str| {
-            let (subject, note) = alone_note(unit, reason);
-            task.engine().explain(&subject, &note);
-        };
-        let (mut groups, mut families) = (BTreeMap::<_, Vec<Member>>::new(), Families::new());
-        for (flags, unit) in units {
-            let parts = match &setups[flags].obstacle {
-                Some(obstacle) => Err(obstacle.clone()),
-                None => Parts::of(&unit, task, &mut families)?,
-            };
-            match parts {
-                Ok(parts) => {
-                    let imports: BTreeSet<_> =
-                        parts.segments().flat_map(|segment| segment.shape.imports.clone()).collect();
-                    groups
-                        .entry((flags, parts.headers.clone(), imports))
-                        .or_default()
-                        .push(Member { unit, parts: Some(parts) });
-                }
-                Err(reason) => {
-                    explain(&unit, &reason);
-                    add(flags, vec![Member { unit, parts: None }]);
-                }
+        match parts {
+            Ok(parts) => {
+                let imports: BTreeSet<_> =
+                    parts.segments().flat_map(|segment| segment.shape.imports.clone()).collect();
+                groups
+                    .entry((flags, parts.headers.clone(), imports))
+                    .or_default()
+                    .push(Member { unit, parts: Some(parts) });
+            }
+            Err(reason) => {
+                explain(&unit, &reason);
+                add(flags, vec![Member { unit, parts: None }]);
             }
         }
-        for ((flags, ..), group) in groups {
-            if let [only] = &group[..] {
-                explain(&only.unit, "no other source has the same flags, headers and `using` directives");
-            }
-            for part in split(group, batching.size) {
-                let clashes = clashes(&part);
-                let mut kept = Vec::new();
-                for (member, clash) in part.into_iter().zip(clashes) {
-                    match clash {
-                        Some(name) => {
-                            explain(
-                                &member.unit,
-                                &format!("it mentions `{name}`, which another source declares"),
-                            );
-                            add(flags, vec![member]);
-                        }
-                        None => kept.push(member),
-                    }
-                }
-                if !kept.is_empty() {
-                    order(&mut kept);
-                    add(flags, kept);
-                }
-            }
-        }
-        let notes: BTreeSet<_> = setups.iter().flat_map(|setup| setup.notes.clone()).collect();
-        Ok((batches, notes.into_iter().collect()))
     }
+    for ((flags, ..), group) in groups {
+        if let [only] = &group[..] {
+            explain(&only.unit, "no other source has the same flags, headers and `using` directives");
+        }
+        for part in split(group, batching.size) {
+            let clashes = clashes(&part);
+            let mut kept = Vec::new();
+            for (member, clash) in part.into_iter().zip(clashes) {
+                match clash {
+                    Some(name) => {
+                        explain(
+                            &member.unit,
+                            &format!("it mentions `{name}`, which another source declares"),
+                        );
+                        add(flags, vec![member]);
+                    }
+                    None => kept.push(member),
+                }
+            }
+            if !kept.is_empty() {
+                order(&mut kept);
+                add(flags, kept);
+            }
+        }
+    }
+    let notes: BTreeSet<_> = setups.iter().flat_map(|setup| setup.notes.clone()).collect();
+    Ok((batches, notes.into_iter().collect()))
 }
 
 fn split(group: Vec<Member>, size: Option<usize>) -> Vec<Vec<Member>> {

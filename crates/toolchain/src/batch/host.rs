@@ -2,18 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use engine::{Blob, Outputs, Task};
+use engine::{Blob, Outputs, Task, parse_depfile};
 
 use super::{
     Share,
     member::{Member, Parts},
-    step,
+    short_jobs, step,
 };
 use crate::{
     Error, Result,
-    headers::{DEPFILE, parse_depfile},
+    headers::DEPFILE,
     ir::{
-        self, MODULE, Request,
+        self, Request,
         host::{Reply, Split},
     },
     pass::{Input, OUTPUT, Pass},
@@ -22,7 +22,8 @@ use crate::{
 };
 
 pub(super) struct Object {
-    pub blob: Blob,
+    /// `None` if only device code is wanted.
+    pub blob: Option<Blob>,
     /// The kernels that it registers.
     pub kernels: Vec<String>,
 }
@@ -39,29 +40,32 @@ pub(super) fn compile(task: &Task, passes: &Passes, input: &Input, members: &[&M
     let job =
         passes.host.as_ref().ok_or_else(|| Error::Unsupported("a batch needs a host pass".to_owned()))?;
     let pass = Pass { input, job: &step::front_end(job), target: None };
+    let refinement = format!("{} {}", crate::own_code(task)?, passes.device_only);
     // Each module's object takes the module's place under its name.
-    let outputs = pass.run_then(task, &crate::own_code(task)?, |task, front_end| {
+    let outputs = pass.run_as(task, step::writing_ir, &refinement, |task, front_end| {
         let request = Request::SplitHost(describe(task, members, front_end.file(DEPFILE)?)?);
         let subject = format!("the host code of {}", input.subject);
-        let (mut reply, modules) = step::split(task, &subject, (MODULE, front_end.file(OUTPUT)?), &request)?;
+        let (mut reply, modules) = step::split(task, &subject, front_end.file(OUTPUT)?, &request)?;
         let mut outputs = Outputs { log: front_end.log, ..Outputs::default() };
         drop(front_end.files);
-        if let Reply::Split(splits) = &mut reply {
+        if let (Reply::Split(splits), false) = (&mut reply, passes.device_only) {
             let accepted = members
                 .iter()
                 .zip(&*splits)
                 .filter_map(|(member, split)| Some((member, split.as_ref().ok()?)));
-            let objects = task.map(&Vec::from_iter(accepted), |(member, split)| -> Result<_> {
+            let action = |(member, split): (&&Member, &Split)| {
                 let module = modules.file(&split.module)?;
-                let estimate = step::estimate(module, 0.3);
-                Ok(task.run(&step::from_ir(
+                Ok(step::from_ir(
                     job,
                     "host back end",
                     member.unit.name.clone(),
                     module,
-                    estimate,
-                ))?)
-            });
+                    step::estimate(module, 0.3),
+                ))
+            };
+            let actions = accepted.map(action).collect::<Result<Vec<_>>>()?;
+            short_jobs::run_ahead(task, actions.iter().cloned())?;
+            let objects = task.map(&actions, |action| Ok(task.run(action)?));
             for (split, object) in splits.iter_mut().filter(|split| split.is_ok()).zip(objects) {
                 match (&split, super::unless_it_fails(object)?) {
                     (Ok(split), Ok(object)) => {
@@ -79,11 +83,10 @@ pub(super) fn compile(task: &Task, passes: &Passes, input: &Input, members: &[&M
         Reply::Split(splits) => splits,
         Reply::Intruders(intruders) => return Ok(Outcome::Intruders(intruders)),
     };
-    let object = |split: Share<Split>| match split {
-        Ok(Split { module, kernels }) => Ok(Ok(Object { blob: outputs.file(&module)?.clone(), kernels })),
-        Err(reason) => Ok(Err(reason)),
+    let object = |split: Share<Split>| {
+        split.map(|Split { module, kernels }| Object { blob: outputs.files.get(&module).cloned(), kernels })
     };
-    let objects = splits.into_iter().map(object).collect::<Result<_>>()?;
+    let objects = splits.into_iter().map(object).collect();
     Ok(Outcome::Objects(objects, if outputs.cached { String::new() } else { outputs.log }))
 }
 

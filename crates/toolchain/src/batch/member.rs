@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use engine::{Blob, Task};
+use engine::Task;
 
 use super::RENAME_MARK;
 use crate::{
@@ -50,14 +50,8 @@ pub(super) const BATCH_WEIGHT: u64 = 128;
 impl Member {
     pub fn input(&self, task: &Task) -> Result<Input> {
         let unit = &self.unit;
-        let mut files = Vec::from_iter(unit.flags.generated_headers.clone());
-        let path = match &unit.source {
-            Source::File(path) => task.engine().roots().rooted(path)?,
-            Source::Generated { file_name, text } => {
-                files.push((file_name.clone(), Blob::new(text.as_str())));
-                file_name.clone()
-            }
-        };
+        let (path, file) = unit.source.place(task.engine().roots())?;
+        let files = unit.flags.generated_headers.clone().into_iter().chain(file).collect();
         Ok(Input {
             subject: unit.name.clone(),
             path,
@@ -89,7 +83,7 @@ impl Parts {
         let roots = task.engine().roots();
         let (path, text, folder) = match &unit.source {
             Source::Generated { file_name, text } => (file_name.clone(), Some(text.clone()), None),
-            Source::File(path) => (roots.rooted(path)?, read_source(path)?, path.parent()),
+            Source::File(path) => (roots.rooted(path)?, read_source(task, path)?, path.parent()),
         };
         let Some(text) = text else { return Ok(Err("it is not UTF-8".to_owned())) };
         let mut shape = match Shape::of(&text, &BTreeSet::new()) {
@@ -101,7 +95,7 @@ impl Parts {
         let mut family = None;
         if let Some(file) = shape.includes.last().and_then(|last| beside(last, folder)) {
             if !families.contains_key(&file) {
-                families.insert(file.clone(), read_family(&file, roots.rooted(&file)?)?);
+                families.insert(file.clone(), read_family(task, &file, roots.rooted(&file)?)?);
             }
             if let Some(segment) = &families[&file]
                 && let Ok(inheriting) = Shape::of(&text, &segment.shape.renamed)
@@ -142,12 +136,14 @@ fn beside(include: &Include, folder: Option<&Path>) -> Option<PathBuf> {
     Some(folder?.join(&include.name)).filter(|file| include.quoted && file.is_file())
 }
 
-fn read_source(path: &Path) -> Result<Option<String>> {
+/// A batch's key holds the text, so the file is noted only for the sake of a build tool's depfile.
+fn read_source(task: &Task, path: &Path) -> Result<Option<String>> {
+    task.engine().note_input(path)?;
     Ok(String::from_utf8(fs_err::read(path)?).ok().map(|text| text.trim_start_matches('\u{feff}').to_owned()))
 }
 
-fn read_family(file: &Path, path: String) -> Result<Option<Arc<Segment>>> {
-    Ok(read_source(file)?.and_then(|text| {
+fn read_family(task: &Task, file: &Path, path: String) -> Result<Option<Arc<Segment>>> {
+    Ok(read_source(task, file)?.and_then(|text| {
         let shape = Shape::of(&text, &BTreeSet::new())
             .ok()
             .filter(|shape| !(shape.exports || shape.calls_others || shape.has_prototypes))?;

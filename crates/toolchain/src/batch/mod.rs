@@ -13,6 +13,7 @@ mod device;
 mod group;
 mod host;
 mod member;
+mod short_jobs;
 mod step;
 mod text;
 mod together;
@@ -20,7 +21,7 @@ mod together;
 use std::{collections::BTreeMap, sync::Arc};
 
 use engine::{Blob, Cost, Goal, Outputs, Task};
-pub use group::Batching;
+pub use group::{Batching, plan};
 use member::Member;
 use together::Together;
 
@@ -61,16 +62,20 @@ impl Batch {
 
     pub fn into_goal(self) -> Goal<Self> {
         let members = Vec::from_iter(&self.members);
+        Goal { label: subject(&members), units: members.len(), estimate: self.seconds(&members), work: self }
+    }
+
+    /// A guess at the job seconds that its units would take if each were compiled alone.
+    pub fn seconds_apart(&self) -> f64 {
+        self.members.iter().map(|member| self.seconds(&[member])).sum()
+    }
+
+    fn seconds(&self, members: &[&Member]) -> f64 {
         let passes = match &self.setup.pipeline {
             Pipeline::Passes(passes) => 2 * passes.devices.len() + 1,
             Pipeline::Chain(..) => 3,
         };
-        Goal {
-            label: subject(&members),
-            units: members.len(),
-            estimate: estimate(&members).seconds * passes as f64,
-            work: self,
-        }
+        estimate(members).seconds * passes as f64
     }
 
     pub fn compile(&self, task: &Task) -> Compiled {

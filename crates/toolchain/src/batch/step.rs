@@ -5,24 +5,17 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     Result,
-    ir::{self, MODULE, OUT, REPLY, REQUEST, Request},
+    headers::SEARCH_OPTIONS,
+    ir::{self, MODULE, OUT, PACKED_MODULE, REPLY, REQUEST, Request},
     job::Job,
     pass::OUTPUT,
     rocm::SELF_ROOT,
 };
 
-/// Options that only the front end reads. Without them, the later steps stay cached when just a define changes.
-const FRONT_END_OPTIONS: [&str; 17] = [
+/// Beside the search path, the options that only the front end reads. Without them, the later steps stay cached when just a define changes.
+const FRONT_END_OPTIONS: [&str; 9] = [
     "-D",
     "-U",
-    "-I",
-    "-isystem",
-    "-iquote",
-    "-idirafter",
-    "-internal-isystem",
-    "-internal-externc-isystem",
-    "-c-isystem",
-    "-cxx-isystem",
     "-include",
     "-imacros",
     "-mlink-builtin-bitcode",
@@ -38,6 +31,11 @@ pub(super) fn front_end(job: &Job) -> Job {
     job.replacing("-emit-obj", &["-emit-llvm", "-disable-llvm-passes", "-discard-value-names"])
 }
 
+/// For an action whose output is IR text, which only the next step reads, and which packs to a fiftieth.
+pub(super) fn writing_ir(action: Action) -> Action {
+    Action { packed: Some(OUTPUT), intermediate: Some(OUTPUT), ..action }
+}
+
 /// The rest of `job`, starting from `module`.
 pub(super) fn from_ir(
     job: &Job,
@@ -46,7 +44,11 @@ pub(super) fn from_ir(
     module: &Blob,
     estimate: Cost,
 ) -> Action {
-    let job = job.clone().without_options(&FRONT_END_OPTIONS).without(&["-cuid=", "-sys-header-deps", "-MP"]);
+    let job = job
+        .clone()
+        .without_options(&FRONT_END_OPTIONS)
+        .without_options(&SEARCH_OPTIONS.concat())
+        .without(&["-cuid=", "-sys-header-deps", "-MP"]);
     // Clang always names the values that it makes from IR, and names grow with each inlining.
     let job =
         job.reading("ir", MODULE).with(["-mllvm", "-non-global-value-max-name-size=20"]).writing(OUTPUT);
@@ -61,37 +63,30 @@ pub(super) fn estimate(module: &Blob, seconds_per_megabyte: f64) -> Cost {
     Cost { seconds: 0.03 + seconds_per_megabyte * size as f64 / 1e6, memory: (150 << 20) + 20 * size }
 }
 
-/// Runs one of wavekiln's own steps on `module`, which is given with the name that tells whether it is packed.
+/// Runs one of wavekiln's own steps on `module`, which is packed.
 pub(super) fn split<Reply: DeserializeOwned>(
     task: &Task,
     subject: &str,
-    (name, module): (&str, &Blob),
+    module: &Blob,
     request: &Request,
 ) -> Result<(Reply, Outputs)> {
     let program = Roots::link_name(SELF_ROOT);
-    let text_size = module.digest().size * if name == MODULE { 1 } else { 50 };
+    let text_size = module.digest().size * 50;
     let outputs = task.execute(&Action {
         kind: "split",
         subject: subject.to_owned(),
         args: vec![program.clone(), ir::STEP_COMMAND.to_owned()],
         inputs: [
-            (name.to_owned(), module.clone()),
+            (PACKED_MODULE.to_owned(), module.clone()),
             (REQUEST.to_owned(), Blob::new(serde_json::to_vec(request)?)),
         ]
         .into(),
         reads: vec![program],
         outputs: vec![OUT.to_owned()],
+        intermediate: Some(".ll"),
         // What it produces is long work, so it must not wait behind short jobs.
         estimate: Cost { seconds: 5.0, memory: (50 << 20) + 2 * text_size },
         ..Action::default()
     })?;
     Ok((serde_json::from_slice(&outputs.file(REPLY)?.bytes()?)?, outputs))
-}
-
-/// Compresses a step's IR for the cache, which makes it some fifty times smaller.
-pub(super) fn pack(task: &Task, outputs: Outputs) -> Result<Outputs> {
-    let packed = task.write_blob(|file| -> Result<()> {
-        Ok(zstd::stream::copy_encode(outputs.file(OUTPUT)?.reader()?, file, 1)?)
-    })?;
-    Ok(Outputs { log: outputs.log, ..Outputs::from_files([(OUTPUT, packed)]) })
 }

@@ -101,7 +101,7 @@ impl Together<'_> {
             });
             Ok(match parts {
                 Ok((host, code_objects)) => {
-                    Next::Done(task.spill(&passes.assemble(Some(&host), &code_objects)?)?)
+                    Next::Done(task.spill(&passes.assemble(host.as_ref(), &code_objects)?)?)
                 }
                 Err(reason) => Next::Alone(reason),
             })

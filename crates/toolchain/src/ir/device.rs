@@ -1,7 +1,7 @@
 //! The device side of a batch: which kernels are twins, and the modules for the optimiser and the back end.
 
 use engine::Digest;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -67,15 +67,14 @@ pub(super) fn plan(module: &Module, request: &PlanRequest) -> Result<PlanReply> 
         .map(|names| names.iter().filter_map(|name| module.global(name)).collect())
         .collect();
     // Host code that is never emitted can still instantiate a kernel. The first unit keeps those.
-    let registered: foldhash::HashSet<Id> = units.iter().flatten().copied().collect();
+    let registered: HashSet<Id> = units.iter().flatten().copied().collect();
     if let Some(first) = units.first_mut() {
         first.extend(module.ids().filter(|id| module.entity(*id).is_kernel() && !registered.contains(id)));
     }
     let verdicts: Vec<_> = units.iter().map(|kernels| refusal(module, kernels)).collect();
-    let mut kernels = Vec::new();
-    for (unit, _) in units.iter().zip(&verdicts).filter(|(_, refusal)| refusal.is_none()) {
-        kernels.extend(unit.iter().filter(|kernel| !kernels.contains(*kernel)).collect::<Vec<_>>());
-    }
+    let accepted =
+        units.iter().zip(&verdicts).filter(|(_, refusal)| refusal.is_none()).map(|(unit, _)| &unit[..]);
+    let shared = if request.share { share(module, accepted.collect())? } else { Vec::new() };
     let symbols = |kernels: &[Id]| kernels.iter().map(|&id| module.entity(id).symbol().to_owned()).collect();
     Ok(PlanReply {
         units: units
@@ -83,7 +82,7 @@ pub(super) fn plan(module: &Module, request: &PlanRequest) -> Result<PlanReply> 
             .zip(verdicts)
             .map(|(kernels, refusal)| refusal.map_or(Ok(symbols(kernels)), Err))
             .collect(),
-        shared: if request.share { share(module, &kernels)? } else { Vec::new() },
+        shared,
     })
 }
 
@@ -102,10 +101,7 @@ fn refusal(module: &Module, kernels: &[Id]) -> Option<String> {
         } else if entity.is_kernel() && (symbol.contains(RENAME_MARK) || symbol.contains("$_")) {
             Some("the name of one of its kernels depends on the file".to_owned())
         } else {
-            entity
-                .string()
-                .filter(|string| string.contains(RENAME_MARK))
-                .map(|_| "it turns one of its names into a string".to_owned())
+            super::renamed_in_string(entity)
         }
     })
 }
@@ -142,8 +138,28 @@ fn find_twins<'t>(module: &Module<'t>, kernels: &[Id]) -> Vec<Twins<'t>> {
     all
 }
 
-fn share(module: &Module, kernels: &[Id]) -> Result<Vec<Shared>> {
-    let all = find_twins(module, kernels);
+/// A unit with a kernel in no family is optimised by itself, so its other kernels are left out too.
+fn find_families<'t>(module: &Module<'t>, mut units: Vec<&[Id]>) -> (Vec<Twins<'t>>, Vec<Family>) {
+    let mut seen = HashSet::default();
+    let mut all =
+        find_twins(module, &Vec::from_iter(units.concat().into_iter().filter(|&id| seen.insert(id))));
+    loop {
+        let found = families(&Vec::from_iter(all.iter().map(|twins| twins.templates.clone())));
+        let members = found.iter().flat_map(|family| &family.members);
+        let covered = HashSet::from_iter(members.flat_map(|&index| &all[index].parts).map(|parts| parts[0]));
+        let before = units.len();
+        units.retain(|unit| unit.iter().all(|kernel| covered.contains(kernel)));
+        if units.len() == before {
+            return (all, found);
+        }
+        let wanted = HashSet::from_iter(units.concat());
+        all.iter_mut().for_each(|twins| twins.parts.retain(|parts| wanted.contains(&parts[0])));
+        all.retain(|twins| !twins.parts.is_empty());
+    }
+}
+
+fn share(module: &Module, units: Vec<&[Id]>) -> Result<Vec<Shared>> {
+    let (all, families) = find_families(module, units);
     let symbol = |id: Id| module.entity(id).symbol().to_owned();
     let first = |index: &usize| all[*index].parts[0][0];
     let whole = |members: &[usize]| Extract::of(module, &Vec::from_iter(members.iter().map(first)));
@@ -174,10 +190,7 @@ fn share(module: &Module, kernels: &[Id]) -> Result<Vec<Shared>> {
             samples: samples.chunks(1).map(part).collect::<Result<_>>()?,
         })
     };
-    families(&Vec::from_iter(all.iter().map(|twins| twins.templates.clone())))
-        .into_iter()
-        .map(share)
-        .collect()
+    families.into_iter().map(share).collect()
 }
 
 /// A piece for each kernel that came out of the shared optimiser with everything inlined. A function that is still
@@ -220,6 +233,8 @@ fn piece(text: &[u8], names: &Names) -> Result<Piece> {
 }
 
 /// A digest of a module's instructions, without the names of values, the attributes and the metadata.
+///
+/// Promises against overflow are left out too. CK's convolutions lose one in company, and keep their machine code.
 fn instructions(module: &[u8]) -> Digest {
     let text = String::from_utf8_lossy(module);
     let body =
@@ -229,7 +244,7 @@ fn instructions(module: &[u8]) -> Digest {
         let line = line.split(", !").next().unwrap_or(line);
         for word in line
             .split([' ', ',', '(', ')', '[', ']'])
-            .filter(|word| !word.is_empty() && !word.starts_with('#'))
+            .filter(|word| !["", "nsw", "nuw"].contains(word) && !word.starts_with(['#', '!']))
         {
             let next = numbers.len();
             match word.strip_prefix('%').or(word.strip_suffix(':')) {

@@ -259,10 +259,7 @@ fn refusal(entity: &Entity, is_exported: bool, unit: &Unit) -> Option<Refusal> {
     } else if renamed && (is_exported || !entity.is_defined()) {
         Some("one of its own types is part of a name that the linker sees".to_owned())
     } else {
-        entity
-            .string()
-            .filter(|string| string.contains(RENAME_MARK))
-            .map(|_| "it turns one of its names into a string".to_owned())
+        super::renamed_in_string(entity)
     }
 }
 

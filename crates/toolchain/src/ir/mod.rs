@@ -11,8 +11,6 @@ pub(crate) mod host;
 mod module;
 pub(crate) mod names;
 
-use std::{io::Read, path::Path};
-
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -36,12 +34,7 @@ pub(crate) enum Request {
 /// Carries out the request in the current folder, which is an action's private one.
 pub fn run_step() -> Result<()> {
     let request: Request = serde_json::from_slice(&fs_err::read(REQUEST)?)?;
-    let mut text = Vec::new();
-    if Path::new(PACKED_MODULE).exists() {
-        zstd::Decoder::new(fs_err::File::open(PACKED_MODULE)?)?.read_to_end(&mut text)?;
-    } else {
-        text = fs_err::read(MODULE)?;
-    }
+    let text = zstd::decode_all(fs_err::File::open(PACKED_MODULE)?)?;
     let module = module::Module::parse(&text);
     let reply = match request {
         Request::SplitHost(units) => serde_json::to_vec(&host::split(&module, &units)?),
@@ -50,6 +43,12 @@ pub fn run_step() -> Result<()> {
         Request::SplitUnits(units) => serde_json::to_vec(&device::split_units(&module, &units)?),
     };
     Ok(fs_err::write(REPLY, reply?)?)
+}
+
+/// Why a unit that reaches `entity` has to be compiled alone, if that is a string with a name that the batch changed.
+fn renamed_in_string(entity: &module::Entity) -> Option<String> {
+    let is_renamed = entity.string()?.contains(crate::batch::RENAME_MARK);
+    is_renamed.then(|| "it turns one of its names into a string".to_owned())
 }
 
 /// Writes an output of the step, and returns its name. Equal contents get one file.

@@ -4,13 +4,13 @@
 //! which is half the time of a small compile. The front end alone tells which those are. They are cut out once, with
 //! what they call in `ocml.bc` and `ockl.bc`, and serve every target and every source that calls the same ones.
 
-use engine::{Action, Blob, Cost, Outputs, Task};
+use engine::{Action, Blob, Cost, Outputs, Task, parse_depfile};
 use memchr::memmem;
 
 use super::Pipeline;
 use crate::{
     Error, Result,
-    headers::{DEPFILE, parse_depfile},
+    headers::DEPFILE,
     job::Job,
     pass::{Input, OUTPUT},
     source::identifiers,

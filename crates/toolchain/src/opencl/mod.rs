@@ -4,13 +4,13 @@
 
 mod builtins;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use amdgpu::Target;
 use engine::{Blob, Cost, Outputs, Roots, Task};
 
 use crate::{
-    Error, Result, Search, assemble, driver,
+    Error, Result, Search, Source, assemble, driver,
     job::Job,
     pass::{Input, OUTPUT, Pass, subject},
     pipeline::check_code_object_version,
@@ -56,7 +56,7 @@ impl Compiler {
 
     /// Adds the trees that may move without changing a key.
     pub fn add_roots(&self, roots: Roots) -> Result<Roots> {
-        rocm::add_roots(roots.with("bitcode", &self.device_libraries), None, &self.clang)
+        rocm::add_roots(roots.with_installed("bitcode", &self.device_libraries), None, &self.clang)
     }
 
     pub fn pipeline(&self, task: &Task, target: &Target, flags: &[String]) -> Result<Pipeline> {
@@ -93,11 +93,15 @@ impl Compiler {
 
 impl Pipeline {
     /// `first` is the same for all targets of a build, which share what it finds out about the source.
-    pub fn compile(&self, task: &Task, source: &Path, first: &Self) -> Result<Compiled> {
+    pub fn compile(&self, task: &Task, source: &Source, first: &Self) -> Result<Compiled> {
+        let (path, file) = source.place(task.engine().roots())?;
         let input = Input {
-            subject: source.display().to_string(),
-            path: task.engine().roots().rooted(source)?,
-            files: Vec::new(),
+            subject: match source {
+                Source::File(path) => path.display().to_string(),
+                Source::Generated { .. } => path.clone(),
+            },
+            path,
+            files: Vec::from_iter(file),
             cuid: String::new(),
             estimate: Cost::new(0.2, 120),
         };
@@ -139,7 +143,7 @@ impl Pipeline {
         Pass { input, job, target: Some(&self.target) }
     }
 
-    pub fn label(&self, source: &Path) -> String {
-        subject(&source.to_string_lossy(), Some(&self.target))
+    pub fn label(&self, source: &str) -> String {
+        subject(source, Some(&self.target))
     }
 }

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::lex::{Kind, Token, tokens};
+use super::{
+    PRIVATE_NAMESPACE,
+    lex::{Kind, Token, tokens},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Include {
@@ -76,6 +79,11 @@ impl Shape {
                 [";", ..] => 1,
                 ["}", ..] => namespaces.pop().map(|_| 1).ok_or("its braces do not match")?,
                 ["namespace", "{", ..] => return Err("it has an anonymous namespace".into()),
+                // No other source can name or find what is in it.
+                ["namespace", name, "{"] if name.starts_with(PRIVATE_NAMESPACE) && namespaces.is_empty() => {
+                    shape.exports = true;
+                    2 + group_length(&rest[2..]).ok_or("its braces do not match")?
+                }
                 ["namespace", _, "{" | "::"] | ["extern", _, "{"] => {
                     let open =
                         rest.iter().position(|token| token.text == "{").ok_or("its braces do not match")?;

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use amdgpu::{Change, Found};
+use amdgpu::Change;
 use anyhow::{Result, ensure};
-use engine::{Blob, Digest, Goal, Task};
+use engine::{Blob, Digest, Goal};
 use toolchain::Batch;
 
-use crate::{console::count, session::Session};
+use crate::{console::count, inspect::scan_object, session::Session};
 
 pub fn run(
     session: &Session,
@@ -29,11 +29,11 @@ pub fn run(
     };
     let goals: Vec<_> = sample.into_iter().take(wanted).map(goal).collect();
     let kernels = session.reach(&goals, |task, (batch, index, name): &(&Batch, usize, String)| {
-        let alone = scan(task, &batch.compile_unit_alone(task, *index)?)?;
+        let alone = scan_object(task, &batch.compile_unit_alone(task, *index)?)?;
         // The first unit of a batch also holds the kernels that no host code launches.
         let first = batch.units().next().map_or(name, |unit| &unit.name);
-        let lacking_in_first = amdgpu::compare(&alone, &scan(task, &objects[first])?);
-        let mut differences = amdgpu::compare(&alone, &scan(task, &objects[name])?);
+        let lacking_in_first = amdgpu::compare(&alone, &scan_object(task, &objects[first])?);
+        let mut differences = amdgpu::compare(&alone, &scan_object(task, &objects[name])?);
         differences.retain(|difference| match difference.change {
             Change::MissingFromA => false,
             Change::MissingFromB => lacking_in_first.iter().any(|other| other.kernel == difference.kernel && other.change != Change::MissingFromA),
@@ -50,9 +50,4 @@ pub fn run(
     let (sources, kernels) = (count(goals.len(), "batched source"), count(kernels.iter().sum(), "kernel"));
     session.console.line(&format!("checked {sources} against a compile alone: {kernels}, all the same"));
     Ok(())
-}
-
-fn scan(task: &Task, object: &Blob) -> Result<Vec<Found>> {
-    let file = task.spill(object)?;
-    Ok(file.path().map(amdgpu::scan).transpose()?.unwrap_or_default())
 }

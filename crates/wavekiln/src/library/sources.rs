@@ -1,4 +1,4 @@
-//! The units of a library: from the command line, response files and `compile_commands.json`.
+//! The units of a library: from paths, response files and compile commands.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -11,44 +11,26 @@ use anyhow::{Context, Result, bail, ensure};
 use engine::Roots;
 use toolchain::{BASE_ROOT, Flags, Source, Unit};
 
+use crate::text_file;
+
+/// For a list of sources or of compile commands.
+pub(super) const MAX_MEGABYTES: u64 = 2048;
+
+pub const TARGET_OPTIONS: [&str; 3] = ["--offload-arch=", "--amdgpu-target=", "--cuda-gpu-arch="];
+
 /// A source with the flags that are its own.
 pub struct Entry {
     pub path: PathBuf,
     pub args: Vec<String>,
     pub compiler: Option<PathBuf>,
+    /// Its own command compiles it as HIP.
+    pub is_hip: bool,
 }
 
-#[derive(serde::Deserialize)]
-struct CompileCommand {
-    directory: PathBuf,
-    file: PathBuf,
-    command: Option<String>,
-    arguments: Option<Vec<String>>,
-    output: Option<String>,
-}
-
-/// Options whose value is a path, which in a compile command starts at that command's own folder.
-const PATH_OPTIONS: [&str; 11] = [
-    "-I",
-    "-isystem",
-    "-iquote",
-    "-idirafter",
-    "-include",
-    "-imacros",
-    "--sysroot=",
-    "--rocm-path=",
-    "--hip-path=",
-    "--rocm-device-lib-path=",
-    "--hip-device-lib-path=",
-];
-
-fn read_text(path: &Path) -> Result<String> {
-    Ok(fs_err::read_to_string(path)?.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-}
-
-fn read_response_file(path: &Path) -> Result<Vec<String>> {
-    shlex::split(&read_text(path)?)
-        .with_context(|| format!("`{}` has a quote that is not closed", path.display()))
+impl Entry {
+    pub fn bare(path: PathBuf) -> Self {
+        Self { path, args: Vec::new(), compiler: None, is_hip: true }
+    }
 }
 
 /// `@FILE` stands for the paths in that file: one on each line, or quoted as for a shell.
@@ -59,7 +41,7 @@ pub fn from_arguments(arguments: &[String]) -> Result<Vec<Entry>> {
             paths.push(argument.clone());
             continue;
         };
-        for line in read_text(file.as_ref())?.lines().map(str::trim) {
+        for line in text_file::read(file.as_ref(), MAX_MEGABYTES)?.lines().map(str::trim) {
             let words =
                 if Path::new(line).is_file() { Some(vec![line.to_owned()]) } else { shlex::split(line) };
             paths.extend(
@@ -67,82 +49,7 @@ pub fn from_arguments(arguments: &[String]) -> Result<Vec<Entry>> {
             );
         }
     }
-    Ok(paths.into_iter().map(|path| Entry { path: path.into(), args: Vec::new(), compiler: None }).collect())
-}
-
-pub fn from_compile_commands(path: &Path, only: &[glob::Pattern]) -> Result<Vec<Entry>> {
-    let path = if path.is_dir() { path.join("compile_commands.json") } else { path.to_owned() };
-    let mut commands: Vec<CompileCommand> = serde_json::from_str(&read_text(&path)?)
-        .with_context(|| format!("`{}` is not a compilation database", path.display()))?;
-    let matches = |pattern: &glob::Pattern, command: &CompileCommand| {
-        let source = command.directory.join(&command.file);
-        let names =
-            [source.to_str(), source.file_name().and_then(|name| name.to_str()), command.output.as_deref()];
-        names.into_iter().flatten().any(|name| pattern.matches(name))
-    };
-    if let Some(pattern) =
-        only.iter().find(|pattern| !commands.iter().any(|command| matches(pattern, command)))
-    {
-        bail!(
-            "`--only {pattern}` matches no source in `{}`\nhint: it must match a whole path or file name, as `*/gemm/*` does",
-            path.display()
-        );
-    }
-    commands.retain(|command| only.is_empty() || only.iter().any(|pattern| matches(pattern, command)));
-    let entry = |command: &CompileCommand| {
-        command.entry().with_context(|| {
-            format!("`{}` has an unusable command for `{}`", path.display(), command.file.display())
-        })
-    };
-    commands.iter().map(entry).collect()
-}
-
-impl CompileCommand {
-    fn entry(&self) -> Result<Entry> {
-        let words = self
-            .arguments
-            .clone()
-            .or_else(|| shlex::split(self.command.as_ref()?))
-            .context("it is missing, or a quote is not closed")?;
-        let (compiler, words) = words.split_first().context("it is empty")?;
-        let expand = |word: &String| {
-            word.strip_prefix('@')
-                .map_or(Ok(vec![word.clone()]), |file| read_response_file(&self.directory.join(file)))
-        };
-        let mut words = words.iter().map(expand).collect::<Result<Vec<_>>>()?.into_iter().flatten();
-        let (path, mut args) = (self.directory.join(&self.file), Vec::new());
-        while let Some(word) = words.next() {
-            match word.as_str() {
-                "-c" | "-MD" | "-MMD" | "-MP" | "--" => {}
-                "-o" | "-MF" | "-MT" | "-MQ" | "-x" => drop(words.next()),
-                "-Xclang" | "-mllvm" | "-Xarch_host" | "-Xarch_device" => {
-                    args.extend([word].into_iter().chain(words.next()))
-                }
-                _ if self.directory.join(&word) == path => {}
-                _ => match PATH_OPTIONS
-                    .iter()
-                    .find(|option| word.starts_with(**option) && !word.starts_with("-include-"))
-                {
-                    Some(option) => {
-                        let value = Some(word[option.len()..].to_owned())
-                            .filter(|value| !value.is_empty())
-                            .or_else(|| words.next());
-                        let value = value.with_context(|| format!("`{option}` has no value"))?;
-                        // A forced include that is not in the folder comes from the search path.
-                        let place = Some(self.directory.join(&value))
-                            .filter(|place| *option != "-include" || place.exists());
-                        args.push(format!(
-                            "{option}{}",
-                            place.map_or(value, |place| place.display().to_string())
-                        ));
-                    }
-                    None => args.push(word),
-                },
-            }
-        }
-        let compiler = if compiler.contains('/') { self.directory.join(compiler) } else { compiler.into() };
-        Ok(Entry { path, args, compiler: Some(compiler) })
-    }
+    Ok(paths.into_iter().map(|path| Entry::bare(path.into())).collect())
 }
 
 /// What all the units of one library have in common.
@@ -187,11 +94,8 @@ pub fn units(entries: &[Entry], common: &Common) -> Result<Vec<Unit>> {
 }
 
 fn flags(args: &[String], common: &Common) -> Result<Flags> {
-    let listed = |arg: &String| {
-        ["--offload-arch=", "--amdgpu-target=", "--cuda-gpu-arch="]
-            .iter()
-            .find_map(|option| Some(arg.strip_prefix(option)?.to_owned()))
-    };
+    let listed =
+        |arg: &String| TARGET_OPTIONS.iter().find_map(|option| Some(arg.strip_prefix(option)?.to_owned()));
     let own: Vec<_> = args.iter().filter_map(listed).collect();
     let targets = match &common.targets {
         Some(targets) => targets.clone(),

@@ -7,12 +7,24 @@ use serde::{Deserialize, de};
 
 use super::{
     assets::DEFAULT_CONFIG,
-    space::{Dimension, Op, TILE_KEYS},
+    keywords::{Dimension, Op},
 };
+use crate::text_file;
 
-/// A range longer than this is a mistake: at most 31 of its values are powers of two.
+pub const TILE_KEYS: [&str; 8] = [
+    "block_m",
+    "block_n",
+    "warp_m",
+    "warp_n",
+    "warp_tile_m",
+    "warp_tile_n",
+    "thread_tile_m",
+    "thread_tile_n",
+];
+
+/// A range longer than this is a mistake: at most 21 of its values are valid.
 const MAX_RANGE: i64 = 1 << 20;
-const MAX_FILE_SIZE: u64 = 1 << 20;
+const MAX_MEGABYTES: u64 = 1;
 
 #[derive(Debug, PartialEq)]
 pub struct Config {
@@ -22,6 +34,7 @@ pub struct Config {
     pub output_index: Vec<bool>,
     pub propagate_nan: Vec<bool>,
     pub dimensions: Vec<Dimension>,
+    pub path: Option<PathBuf>,
 }
 
 #[derive(Default, Deserialize)]
@@ -104,21 +117,34 @@ impl Config {
             let tried: Vec<_> = tried.iter().map(|path| format!("  {}", path.display())).collect();
             bail!("cannot find the config file; looked for:\n{}", tried.join("\n"));
         };
-        ensure!(
-            fs_err::metadata(path)?.len() <= MAX_FILE_SIZE,
-            "`{}` is over 1 MB, which no pooling config is",
-            path.display()
-        );
-        let text =
-            String::from_utf8(fs_err::read(path)?).context("it is not UTF-8; save it in that encoding");
-        text.and_then(|text| Self::parse(&text))
-            .with_context(|| format!("`{}` is not a valid pooling config", path.display()))
+        let config = Self::parse(&text_file::read(path, MAX_MEGABYTES)?);
+        let config = config.with_context(|| format!("`{}` is not a valid pooling config", path.display()))?;
+        Ok(Self { path: Some(path.clone()), ..config })
+    }
+
+    /// From a tile and a trait as the list of kernels has them.
+    pub fn of_one(tile: &str, traits: &str) -> Result<Self> {
+        let sizes: Option<Vec<_>> =
+            tile.split(['_', 'x']).map(|size| Some(vec![size.parse().ok()?])).collect();
+        let sizes = sizes.filter(|sizes| sizes.len() == TILE_KEYS.len());
+        let lower = traits.to_ascii_lowercase();
+        let [op, index, nan, dimension] = lower.split('_').collect::<Vec<_>>()[..] else {
+            bail!("`{traits}` is not a trait; write one as `max_true_false_2d`");
+        };
+        Ok(Self {
+            sizes: sizes
+                .with_context(|| format!("`{tile}` is not a tile; write one as `128x1_1x1_128x1_2x1`"))?,
+            ops: vec![op.parse()?],
+            output_index: vec![index.parse()?],
+            propagate_nan: vec![nan.parse()?],
+            dimensions: vec![dimension.parse()?],
+            path: None,
+        })
     }
 
     fn parse(text: &str) -> Result<Self> {
         let File { tile_config: tiles, trait_config: traits, .. } =
-            serde_json::from_str(text.trim_start_matches('\u{feff}'))
-                .map_err(|error| located(&error, text))?;
+            serde_json::from_str(text).map_err(|error| located(&error, text))?;
         let File { tile_config: default_tiles, trait_config: defaults, .. } =
             serde_json::from_str(DEFAULT_CONFIG)?;
         let sizes = tiles.in_order().into_iter().zip(default_tiles.in_order()).zip(TILE_KEYS).map(
@@ -137,6 +163,7 @@ impl Config {
             output_index: distinct("output_index", traits.output_index.or(defaults.output_index))?,
             propagate_nan: distinct("propagate_nan", traits.propagate_nan.or(defaults.propagate_nan))?,
             dimensions: distinct("pooling_dim", traits.pooling_dim.or(defaults.pooling_dim))?,
+            path: None,
         })
     }
 }
@@ -204,7 +231,7 @@ mod tests {
 
     #[test]
     fn ranges_are_inclusive_and_missing_keys_have_their_defaults() {
-        let text = "\u{feff}{\"problem\": {},\r\n\"tile_config\": {\"block_m\": {\"min\": 64, \"max\": 192, \"step\": 64}},
+        let text = "{\"problem\": {},\r\n\"tile_config\": {\"block_m\": {\"min\": 64, \"max\": 192, \"step\": 64}},
             \"trait_config\": {\"reduce_op\": {\"values\": [\"MAX\", \"max\"]}, \"pooling_dim\": {\"values\": [\"3D\"]}}}";
         let config = Config::parse(text).unwrap();
         assert_eq!(config.sizes[..2], [vec![64, 128, 192], vec![1, 2]]);

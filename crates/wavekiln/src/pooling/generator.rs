@@ -2,13 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
-use engine::{Mode, write_if_changed};
+use anyhow::{Result, ensure};
 
-use super::{
-    assets::Template,
-    space::{Datatype, Kernel, Tile, Traits},
-};
+use super::{config::Config, keywords::Datatype, sweep};
+use crate::{family::is_identifier, manifest::format::Value};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -29,50 +26,38 @@ pub struct Args {
     /// Write one kernel's header
     #[arg(long, group = "mode", requires_all = ["working_path", "kernel_name", "tile_config", "trait_combo"])]
     gen_single: bool,
+    /// The kernel's name, as the list of kernels has it
     #[arg(long, value_name = "NAME", requires = "gen_single")]
     kernel_name: Option<String>,
+    /// Such as `128x1_1x1_128x1_2x1`
     #[arg(long, value_name = "TILE", requires = "gen_single")]
-    tile_config: Option<Tile>,
+    tile_config: Option<String>,
+    /// Such as `max_true_false_2d`
     #[arg(long, value_name = "TRAIT", requires = "gen_single")]
-    trait_combo: Option<Traits>,
+    trait_combo: Option<String>,
     /// Has no effect: the headers take milliseconds
     #[arg(long, value_name = "N")]
     num_workers: Option<usize>,
 }
 
-pub fn run(
-    args: &Args,
-    folder: &Path,
-    datatype: Datatype,
-    kernels: impl FnOnce() -> Result<Vec<Kernel>>,
-) -> Result<()> {
-    let template = Template::new()?;
-    let write_header = |kernel: &Kernel, name: &str| {
-        let (file_name, text) = template.header(kernel, name)?;
-        Ok(write_if_changed(&folder.join(file_name), text, Mode::Plain).map(drop)?)
+pub fn run(args: &Args, folder: &Path, datatype: Datatype, config: Config, explain: bool) -> Result<()> {
+    let config = match (&args.tile_config, &args.trait_combo) {
+        (Some(tile), Some(traits)) => Config::of_one(tile, traits)?,
+        _ => config,
     };
-    if let (Some(name), Some(tile), Some(traits)) = (&args.kernel_name, args.tile_config, args.trait_combo) {
-        // It goes into a file name and a C++ string.
-        ensure!(
-            name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
-            "`{name}` is not a kernel name; use letters, digits and `_`"
-        );
-        tile.check(datatype, &[])
-            .and(traits.check())
-            .map_err(|rule| anyhow!("`{name}` is not a valid kernel: {rule}"))?;
-        return write_header(&Kernel { datatype, tile, traits }, name);
+    let family = sweep::family(&[datatype], &config)?;
+    let variants = sweep::variants(&family, &[datatype], &[], explain)?;
+    if !args.gen_single {
+        sweep::write_lists(&family, variants.iter(), folder)?;
     }
-    let kernels = kernels()?;
-    write_lists(folder, &kernels)?;
-    kernels.iter().filter(|_| args.gen_individual).try_for_each(|kernel| write_header(kernel, &kernel.name()))
-}
-
-pub fn write_lists(folder: &Path, kernels: &[Kernel]) -> Result<()> {
-    write_if_changed(
-        &folder.join("pool_kernel_list.txt"),
-        kernels.iter().map(Kernel::list_line).collect::<String>(),
-        Mode::Plain,
-    )?;
-    write_if_changed(&folder.join("pool_kernel_count.txt"), kernels.len().to_string(), Mode::Plain)?;
+    for variant in variants.iter().filter(|_| !args.list_kernels) {
+        let mut values = family.values(variant, None)?;
+        if let Some(name) = &args.kernel_name {
+            // It goes into a file name and a C++ string.
+            ensure!(is_identifier(name), "`{name}` is not a kernel name; use letters, digits and `_`");
+            values["kernel"] = Value::Text(name.clone());
+        }
+        sweep::write_header(&family, &values, folder)?;
+    }
     Ok(())
 }

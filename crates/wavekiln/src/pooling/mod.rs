@@ -1,21 +1,26 @@
 //! `wavekiln pooling`: CK Tile's pooling sweep, as one benchmark program for each kernel.
 
 mod assets;
-mod build;
 mod config;
 mod generator;
-mod space;
+mod keywords;
+mod sweep;
 
 use std::{io::Write, path::PathBuf};
 
 use amdgpu::Target;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use config::Config;
-use space::{Datatype, Kernel};
+use engine::{Blob, Roots};
+use keywords::Datatype;
+use toolchain::{Source, Toolchain};
 
 use crate::{
-    console::{self, Console},
-    options::{self, ArchOption, BatchOptions, CkOption, RunOptions, ToolchainOptions},
+    ck,
+    console::{self, Console, count},
+    family::{self, Family, units::Build},
+    options::{self, ArchOption, BuildOptions},
+    session::Session,
 };
 
 /// The processors that the recipe builds pooling for.
@@ -40,6 +45,9 @@ pub struct Args {
     /// Programs go to its `bin` folder
     #[arg(short, long, value_name = "DIR", default_value = "build")]
     out: PathBuf,
+    /// Another folder for the programs
+    #[arg(long, value_name = "DIR")]
+    bin: Option<PathBuf>,
     /// Use OCP's fp8 format [default: on with gfx950 or gfx1201, as in CK]
     #[arg(long, env = "CK_USE_OCP_FP8", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = clap::builder::BoolishValueParser::new())]
@@ -51,16 +59,7 @@ pub struct Args {
     #[arg(long, requires = "export")]
     force: bool,
     #[command(flatten)]
-    ck: CkOption,
-    /// More compiler and linker flags
-    #[arg(last = true, value_name = "FLAGS")]
-    flags: Vec<String>,
-    #[command(flatten)]
-    batch: BatchOptions,
-    #[command(flatten)]
-    toolchain: ToolchainOptions,
-    #[command(flatten)]
-    run: RunOptions,
+    build: BuildOptions,
     #[command(flatten)]
     generator: generator::Args,
 }
@@ -70,37 +69,63 @@ pub fn run(args: &Args) -> Result<()> {
         return assets::export(folder, args.force);
     }
     let datatypes = datatypes(&args.datatype)?;
-    let config = Config::load(options::given(&args.config).as_deref(), args.ck.given().as_deref())?;
-    let explanations = Console::new(true);
-    let enumerate = |datatype, targets: &[Target]| {
-        let wave_sizes: Vec<_> = targets.iter().map(Target::wave_size).collect();
-        space::enumerate(&config, datatype, &wave_sizes, |what, rule| {
-            if args.run.explain {
-                explanations.line_once(&format!("explain: {what}: removed, because {rule}"));
-            }
-        })
-    };
+    let config = Config::load(options::given(&args.config).as_deref(), args.build.ck.given().as_deref())?;
+    let explain = args.build.run.explain;
     if let Some(folder) = &args.generator.working_path {
         let [datatype] = datatypes[..] else {
             bail!("the generator takes one datatype; pass it with `--datatype`")
         };
-        return generator::run(&args.generator, folder, datatype, || enumerate(datatype, &[]));
+        return generator::run(&args.generator, folder, datatype, config, explain);
     }
 
-    let targets = if args.list {
-        args.arch.given()?.map(supported).transpose()?
-    } else {
-        Some(supported(args.arch.required()?)?)
-    };
-    let targets = targets.unwrap_or_default();
-    let spaces =
-        datatypes.iter().map(|&datatype| enumerate(datatype, &targets)).collect::<Result<Vec<_>>>()?;
-    let kernels = select(spaces.concat(), &args.only)?;
+    let targets = if args.list { args.arch.given()? } else { Some(args.arch.required()?) };
+    let targets = targets.map(supported).transpose()?.unwrap_or_default();
+    let family = sweep::family(&datatypes, &config)?;
+    let mut variants = sweep::variants(&family, &datatypes, &targets, explain)?;
+    family::check_patterns(&args.only, variants.iter().map(|variant| variant.name.as_str()))?;
     if args.list {
-        return Ok(std::io::stdout()
-            .write_all(kernels.iter().map(Kernel::list_line).collect::<String>().as_bytes())?);
+        Family::select(&mut variants, &args.only);
+        return Ok(std::io::stdout().write_all(sweep::list(&family, variants.iter())?.as_bytes())?);
     }
-    build::build(args, &targets, &spaces, &kernels)
+
+    let ck = args.build.ck.with("include/ck_tile/ops/pooling.hpp")?;
+    let toolchain = Toolchain::find(&args.build.toolchain.search())?;
+    for &datatype in &datatypes {
+        sweep::write_lists(
+            &family,
+            sweep::of_datatype(&variants, datatype),
+            &args.out.join(datatype.to_string()),
+        )?;
+    }
+    Family::select(&mut variants, &args.only);
+    for variant in &variants {
+        let values = family.values(variant, None)?;
+        sweep::write_header(&family, &values, &args.out.join(values["datatype"].to_string()))?;
+    }
+    let roots = toolchain.add_roots(Roots::default().with("ck", &ck))?;
+    Session::start(&args.build.run, roots, Console::new(false))?.run(|session| {
+        config.path.iter().try_for_each(|path| session.engine.note_input(path))?;
+        let build = Build {
+            session,
+            family: &family,
+            variants: &variants,
+            targets: &targets,
+            flags: &[ck::flags(&ck, &targets, args.ocp_fp8), args.build.flags.clone()].concat(),
+            headers: assets::HEADERS.map(|(name, text)| (name.to_owned(), Blob::new(text))).into(),
+            batching: args.build.batch.batching(),
+            folder: &args.out,
+        };
+        let (file_name, text) = assets::HARNESS;
+        let harness = Source::Generated { file_name: file_name.to_owned(), text: text.to_owned() };
+        let bin = args.bin.clone().unwrap_or_else(|| args.out.join("bin"));
+        let programs = build.programs(
+            &toolchain,
+            &build.render(true)?,
+            vec![("the harness".to_owned(), harness)],
+            &bin,
+        )?;
+        Ok(format!("{} in `{}`", count(programs.len(), "program"), bin.display()))
+    })
 }
 
 fn datatypes(lists: &[String]) -> Result<Vec<Datatype>> {
@@ -127,21 +152,4 @@ fn supported(targets: Vec<Target>) -> Result<Vec<Target>> {
         ));
     }
     Ok(kept)
-}
-
-fn select(mut kernels: Vec<Kernel>, patterns: &[glob::Pattern]) -> Result<Vec<Kernel>> {
-    let programs: Vec<_> = kernels.iter().map(Kernel::program).collect();
-    if let Some(pattern) =
-        patterns.iter().find(|pattern| !programs.iter().any(|program| pattern.matches(program)))
-    {
-        let nearest = programs
-            .iter()
-            .min_by_key(|program| strsim::levenshtein(program, pattern.as_str()))
-            .context("no kernels")?;
-        bail!("`--only {pattern}` matches no program\nhint: it must match a whole name, such as `{nearest}`");
-    }
-    kernels.retain(|kernel| {
-        patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&kernel.program()))
-    });
-    Ok(kernels)
 }

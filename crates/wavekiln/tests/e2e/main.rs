@@ -2,13 +2,21 @@
 
 mod batching;
 mod ck;
+mod cmake;
+mod guides;
 mod inspect;
 mod launcher;
 mod library;
+mod manifest;
 mod opencl;
+mod packages;
 mod pooling;
 mod prefetch;
 mod rebuilds;
+mod remote;
+mod report;
 mod shard;
 mod support;
 mod tensile;
+mod trust;
+mod tune;

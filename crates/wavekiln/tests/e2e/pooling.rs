@@ -20,7 +20,7 @@ fn the_default_sweep_has_the_recipes_names_and_order() {
     let ran = project.run("wavekiln pooling --list --datatype 'BF16;fp16' --only '*_min_*_3d_64x1_*' --arch gfx1100,gfx942:xnack- --explain");
     assert_eq!(ran.stdout.lines().count(), 4);
     assert!(ran.stderr.contains("warning: skipping gfx1100:"));
-    assert!(ran.stderr.contains("bf16 tile 64x1_1x1_128x1_4x1: removed, because the warp tile's 32 threads must be a multiple of the wave size, 64"));
+    assert!(ran.stderr.contains("warp_tile_m=128 warp_tile_n=1 thread_tile_m=4 thread_tile_n=1: removed, because the warp tile's threads must be a multiple of the wave size, 64"));
 }
 
 #[test]
@@ -45,15 +45,14 @@ fn bad_input_is_refused_with_the_way_out() {
     project.write("empty.json", r#"{"tile_config": {"block_m": {"values": [96]}}}"#);
     project.fails(
         "wavekiln pooling --list --config empty.json",
-        &["no valid fp8 kernel", "`block_m` 96", "power of two"],
+        &["no valid variant", "block_m=96", "power of two"],
     );
     project.fails(
         "wavekiln pooling --list --config missing.json",
         &["cannot find the config file", "configs/missing.json"],
     );
     project.fails("wavekiln pooling --list --datatype fp64", &["fp8, fp16, bf16, fp32"]);
-    project
-        .fails("wavekiln pooling --list --only fp16", &["matches no program", "such as `benchmark_pooling_"]);
+    project.fails("wavekiln pooling --list --only fp16", &["matches nothing", "such as `benchmark_pooling_"]);
     project.fails("wavekiln pooling --arch gfx1100", &["supports gfx90a, gfx942, gfx950, gfx1201"]);
     project.fails("wavekiln pooling", &["--arch"]);
     project.fails("CK_DIR= wavekiln pooling --arch gfx942", &["set CK_DIR"]);

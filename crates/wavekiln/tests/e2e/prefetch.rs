@@ -46,7 +46,7 @@ const KERNELS: [(&str, &str, &[Site]); 11] = [
 
 type Site = (i64, i64);
 
-fn project() -> Project {
+pub fn project() -> Project {
     let project = Project::new();
     project.run("wavekiln prefetch --print-header > include/inst_prefetch.hpp");
     project.source("include/marked.hpp", PRELUDE);

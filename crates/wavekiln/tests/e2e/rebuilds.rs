@@ -192,7 +192,7 @@ fn an_interruption_or_a_kill_ends_every_child() {
 
         project.source("slow.cpp", "void run() { launch<1>(); }");
         project.run(&format!("wavekiln lib slow.cpp --arch gfx942 -o x.a -- {LIGHT}"));
-        assert_eq!(std::fs::read_dir(project.cache.join("v1/scratch")).unwrap().count(), 0);
+        assert_eq!(std::fs::read_dir(project.cache.join("v2/scratch")).unwrap().count(), 0);
     }
 }
 

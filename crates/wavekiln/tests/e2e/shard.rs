@@ -2,7 +2,7 @@
 
 use crate::support::{LIGHT, Project};
 
-const TEMPLATE: &str = "#include \"hip.hpp\"
+pub const TEMPLATE: &str = "#include \"hip.hpp\"
 namespace ck::tensor_operation::device::instance {
 using @INSTANCES@ = int;
 template <int Shards, int Index, int N = Index>

@@ -9,6 +9,8 @@ use std::{
 
 pub const WAVEKILN: &str = env!("CARGO_BIN_EXE_wavekiln");
 
+pub const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
 /// With [`HIP`] in place of HIP's own headers, a compile takes a thirtieth of the time.
 pub const LIGHT: &str = "-O3 -nogpuinc -Iinclude";
 
@@ -44,6 +46,23 @@ pub fn standin() -> &'static Path {
         assert!(Command::new(script).arg(&folder).status().unwrap().success());
         folder
     })
+}
+
+#[track_caller]
+pub fn assert_says(printed: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(printed.contains(part), "`{part}` is missing from:\n{printed}");
+    }
+}
+
+/// Waits for something that another process does.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(120);
+    while !condition() {
+        assert!(std::time::Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
 }
 
 pub struct Project {
@@ -110,6 +129,8 @@ impl Project {
             "WAVEKILN_PREFETCH",
             "WAVEKILN_BASE",
             "WAVEKILN_EXPLAIN",
+            "WAVEKILN_REMOTE",
+            "WAVEKILN_REMOTE_CACHE",
         ] {
             command.env_remove(name);
         }
@@ -138,6 +159,37 @@ impl Project {
         assert!(matches!(ran.code, Some(1 | 2)), "{line} ended with {:?}\n{said}", ran.code);
         assert!(expected.iter().all(|part| said.contains(part)), "{line} did not say {expected:?}\n{said}");
         ran
+    }
+
+    /// The command must succeed, and say each of `expected`. Returns all that it printed.
+    #[track_caller]
+    pub fn says(&self, line: &str, expected: &[&str]) -> String {
+        let ran = self.run(line);
+        let printed = ran.stdout + &ran.stderr;
+        assert_says(&printed, expected);
+        printed
+    }
+
+    /// Replaces the first `old` in a file.
+    #[track_caller]
+    pub fn edit(&self, name: &str, old: &str, new: &str) {
+        let text = self.read(name);
+        assert!(text.contains(old), "`{name}` has no `{old}`");
+        self.write(name, text.replacen(old, new, 1));
+    }
+
+    /// Every file below a folder, with its digest.
+    pub fn files(&self, folder: &str) -> String {
+        self.run(&format!(
+            "cd '{folder}'; find . -type f ! -name TensileManifest.txt -print0 | sort -z | xargs -0 sha256sum"
+        ))
+        .stdout
+    }
+
+    /// Takes `count` solutions from each of rocBLAS's logic files that match.
+    pub fn add_logic(&self, count: usize, patterns: &[&str]) {
+        let sample = format!("\"$TENSILE_PYTHON\" '{REPOSITORY}/bench/tensile_sample.py'");
+        self.run(&format!("{sample} \"$TENSILE_LOGIC\" logic {count} '{}'", patterns.join("' '")));
     }
 
     /// Runs a program on the stand-in runtime, and returns what it printed with its launches.

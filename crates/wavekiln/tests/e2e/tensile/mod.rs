@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, fs};
 
 use engine::Digest;
 
-use crate::support::{Project, standin};
+use crate::support::{Project, REPOSITORY, assert_says, standin};
 
 /// What the recipe passes, apart from the targets.
 const LAZY: &str = "--merge-files --separate-architectures --lazy-library-loading --no-short-file-names --code-object-version=V4";
@@ -18,18 +18,9 @@ const HALF: &str = "navi31/navi31_Cijk_Ailk_Bljk_HHS_BH.yaml";
 const PURE_HALF: &str = "navi31/navi31_Cijk_Ailk_Bjlk_HB.yaml";
 const FALLBACK: &str = "hip/hip_Cijk_Ailk_Bljk_SB.yaml";
 
-const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
-
 /// The command that builds `logic` for gfx1100 as the recipe does. Later options override earlier ones.
 fn build(output: &str, options: &str) -> String {
     format!("wavekiln tensile {LAZY} --architecture=gfx1100 -j2 logic {output} HIP {options}")
-}
-
-#[track_caller]
-fn assert_says(printed: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(printed.contains(part), "`{part}` is missing from:\n{printed}");
-    }
 }
 
 impl Project {
@@ -37,21 +28,6 @@ impl Project {
         let project = Self::new();
         project.add_logic(count, patterns);
         project
-    }
-
-    /// Takes `count` solutions from each of rocBLAS's logic files that match.
-    fn add_logic(&self, count: usize, patterns: &[&str]) {
-        let sample = format!("\"$TENSILE_PYTHON\" '{REPOSITORY}/bench/tensile_sample.py'");
-        self.run(&format!("{sample} \"$TENSILE_LOGIC\" logic {count} '{}'", patterns.join("' '")));
-    }
-
-    /// The command must succeed, and say each of `expected`. Returns all that it printed.
-    #[track_caller]
-    fn says(&self, line: &str, expected: &[&str]) -> String {
-        let ran = self.run(line);
-        let printed = ran.stdout + &ran.stderr;
-        assert_says(&printed, expected);
-        printed
     }
 
     /// Sets a parameter of a logic file's first solution.

@@ -58,7 +58,7 @@ fn a_hundred_logic_files_take_little_more_memory_than_ten() {
 #[test]
 fn scratch_files_do_not_grow_with_the_kernels() {
     let project = Project::with_logic(100, &[HALF]);
-    let scratch = project.cache.join("v1/scratch");
+    let scratch = project.cache.join("v2/scratch");
     let most = peak(&project, "-j1", |_| files_in(&scratch));
     project.says("wavekiln inspect out", &["100 kernels"]);
     assert!((1..40).contains(&most), "{most} scratch files");

@@ -1,0 +1,20 @@
+include_guard(GLOBAL)
+option(ENABLE_INST_PREFETCH_PATCH "Fill in the offsets of marked instruction prefetches" OFF)
+option(INST_PREFETCH_PATCH_DUMP_INTERMEDIATES "Keep the annotated text and the patched code objects" OFF)
+
+# ck_inst_prefetch_patch(<target>): patches the target's objects between the compile and the link.
+function(ck_inst_prefetch_patch target)
+  if(NOT ENABLE_INST_PREFETCH_PATCH)
+    return()
+  endif()
+  target_compile_options(${target} PRIVATE -save-temps=obj -Wno-gnu-line-marker)
+  set(options --build-dir "${CMAKE_BINARY_DIR}" --target ${target} --skip-build-round1)
+  if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+    list(APPEND options "--compiler=${CMAKE_CXX_COMPILER}")
+  endif()
+  if(INST_PREFETCH_PATCH_DUMP_INTERMEDIATES)
+    list(APPEND options --dump-intermediates)
+  endif()
+  add_custom_command(TARGET ${target} PRE_LINK COMMAND "${wavekiln_EXECUTABLE}" prefetch ${options} --jobs 1
+    COMMENT "Patching the instruction prefetches of ${target}" VERBATIM)
+endfunction()
