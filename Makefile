@@ -3,10 +3,10 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .ONESHELL:
 .SILENT:
-.PHONY: demo test bench
+.PHONY: demo test bench cluster
 
 with_sdk = sdk=$$(scripts/sdk.sh $(1)); . "$$sdk"
-TEST_PARTS := hip ck rocrtst comgr tensile rocblas test-tools
+TEST_PARTS := hip hip-cmake ck rocrtst comgr tensile rocblas test-tools buildbox
 WAVEKILN := $(or $(CARGO_TARGET_DIR),target)/release/wavekiln
 
 demo:
@@ -21,6 +21,10 @@ test:
 	cargo test --workspace --locked --no-fail-fast
 
 bench:
-	$(call with_sdk,$(TEST_PARTS))
+	$(call with_sdk,$(TEST_PARTS) buildgrid)
 	cargo build --release --locked --workspace
 	"$(dir $(WAVEKILN))bench" $(ONLY)
+
+cluster:
+	$(call with_sdk,buildbox buildgrid)
+	exec scripts/cluster.sh $(PORT)
