@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 
 use crate::{
     ck,
-    measure::{Bench, print_row},
+    measure::{Bench, Measure, print_row},
+    simulation,
 };
 
 const INSTANCES: &str = "library/src/tensor_operation_instance/gpu";
@@ -14,12 +15,14 @@ const FMHA: &str = "example/ck_tile/01_fmha";
 
 pub fn light_shards(bench: &Bench) -> Result<()> {
     let template = "grouped_conv2d_fwd_bias_bnorm_clamp/xdl/device_grouped_conv2d_fwd_bias_bn_clamp_xdl_nhwgc_gkyxc_nhwgk_f16_instance";
-    compare(
+    let sources = shards(bench, template, 16)?;
+    let baseline = compare(
         bench,
         "a light 2D convolution family, 16 shards and the caller",
-        &shards(bench, template, 16)?,
+        &sources,
         &instance_flags(bench)?,
-    )
+    )?;
+    keep(bench, "shards-light", baseline, sources.len())
 }
 
 pub fn heavy_shards(bench: &Bench) -> Result<()> {
@@ -30,18 +33,29 @@ pub fn heavy_shards(bench: &Bench) -> Result<()> {
         );
         sources.extend(shards(bench, &family, 20)?.into_iter().take(2));
     }
-    compare(bench, "four heavy 3D `mem` families, shards 0 and 1 of each", &sources, &instance_flags(bench)?)
+    let baseline = compare(
+        bench,
+        "four heavy 3D `mem` families, shards 0 and 1 of each",
+        &sources,
+        &instance_flags(bench)?,
+    )?;
+    keep(bench, "shards-heavy", baseline, sources.len())
 }
 
-pub fn instances(bench: &Bench) -> Result<()> {
-    // The others are for WMMA, and CK's CMake leaves them out for this target.
-    let sources = sources_in(&ck::path(INSTANCES)?.join("batched_gemm"), "device_batched_gemm_xdl")?;
+fn keep(bench: &Bench, name: &str, baseline: Measure, sources: usize) -> Result<()> {
+    bench.keep_record(name, "cache")?;
+    simulation::keep_baseline(name, baseline, sources)
+}
+
+pub fn instances(bench: &Bench, library: &str) -> Result<()> {
+    let sources = sources_in(&ck::path(INSTANCES)?.join(library), "device_")?;
     compare(
         bench,
-        &format!("the `batched_gemm` library, {} sources", sources.len()),
+        &format!("the `{library}` library, {} sources", sources.len()),
         &sources,
         &instance_flags(bench)?,
     )
+    .map(drop)
 }
 
 pub fn fmha_64(bench: &Bench) -> Result<()> {
@@ -84,7 +98,7 @@ fn fmha(bench: &Bench, workload: &str, options: &[&str], prefix: &str, count: us
     let mut flags =
         ck::flags("-DCK_TILE_USE_WMMA=0 -DCK_TILE_FMHA_FWD_FAST_EXP2=1 -fgpu-flush-denormals-to-zero -w")?;
     flags.push(format!("-I{}", ck::path(FMHA)?.display()));
-    compare(bench, &format!("{workload}, {count} sources"), &sources[..count], &flags)
+    compare(bench, &format!("{workload}, {count} sources"), &sources[..count], &flags).map(drop)
 }
 
 fn sources_in(folder: &Path, prefix: &str) -> Result<Vec<PathBuf>> {
@@ -124,7 +138,8 @@ fn instance_flags(bench: &Bench) -> Result<Vec<String>> {
     Ok(flags)
 }
 
-fn compare(bench: &Bench, workload: &str, sources: &[PathBuf], flags: &[String]) -> Result<()> {
+/// Returns the baseline's measure.
+fn compare(bench: &Bench, workload: &str, sources: &[PathBuf], flags: &[String]) -> Result<Measure> {
     let command = [ck::compiler(&["gfx942"])?, flags.to_vec()].concat();
     let mut ninja = format!(
         "rule hip\n  command = {} -c $in -o $out\n",
@@ -147,6 +162,8 @@ fn compare(bench: &Bench, workload: &str, sources: &[PathBuf], flags: &[String])
             .arg("--")
             .args(flags),
     )?;
-    print_row(workload, bench.time(bench.command("ninja").arg(&bench.jobs))?, ours);
-    bench.compare(workload, "plain.a", "ours.a")
+    let baseline = bench.time(bench.command("ninja").arg(&bench.jobs))?;
+    print_row(workload, baseline, ours);
+    bench.compare(workload, "plain.a", "ours.a")?;
+    Ok(baseline)
 }

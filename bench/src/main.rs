@@ -4,11 +4,15 @@
 //! `make bench` runs everything, and `make bench ONLY="pooling fmha-64"` some of it.
 
 mod ck;
+mod cmake;
+mod families;
 mod launcher;
 mod libraries;
 mod measure;
 mod opencl;
 mod pooling;
+mod remote;
+mod simulation;
 mod tensile;
 
 use anyhow::{Result, ensure};
@@ -21,7 +25,8 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("pooling-4", pooling::four_targets),
     ("shards-light", libraries::light_shards),
     ("shards-heavy", libraries::heavy_shards),
-    ("instances", libraries::instances),
+    ("permute-scale", |bench| libraries::instances(bench, "permute_scale")),
+    ("softmax", |bench| libraries::instances(bench, "softmax")),
     ("fmha-64", libraries::fmha_64),
     ("fmha-128", libraries::fmha_128),
     ("fmha-backward", libraries::fmha_backward),
@@ -30,8 +35,15 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("opencl", opencl::run),
     ("tensile-gfx1100", tensile::gfx1100),
     ("tensile-gfx942", tensile::gfx942),
+    ("tensile-fallback", tensile::fallback),
     ("tensile-gfx90a", tensile::gfx90a),
     ("tensile-samples", tensile::samples),
+    ("space", families::space),
+    ("stencil", families::stencil),
+    ("gemm", families::gemm),
+    ("cmake-ck", cmake::run),
+    ("remote", remote::run),
+    ("simulation", simulation::run),
 ];
 
 fn main() -> Result<()> {

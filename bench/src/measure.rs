@@ -50,6 +50,17 @@ pub fn print_row(workload: &str, baseline: Measure, ours: Measure) {
     println!("| {workload} | {cpu} | {wall} | {} MB, {} MB |", baseline.largest, ours.largest);
 }
 
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+/// Where workloads leave their records for the simulation.
+pub fn records_folder() -> Result<PathBuf> {
+    let folder = repository("target/bench-records");
+    fs_err::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
 pub struct Bench {
     folder: tempfile::TempDir,
     pub jobs: String,
@@ -135,6 +146,13 @@ impl Bench {
             own,
             together,
         })
+    }
+
+    /// Of the last build that used this cache.
+    pub fn keep_record(&self, name: &str, cache: &str) -> Result<engine::record::Record> {
+        let json = self.run(self.wavekiln()?.args(["report", "--json", "--cache", cache]))?;
+        fs_err::write(records_folder()?.join(format!("{name}.json")), &json)?;
+        Ok(serde_json::from_str(&json)?)
     }
 
     /// Prints whether two builds hold the same kernels. A difference is a result, and does not end the run.

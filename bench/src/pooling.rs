@@ -5,6 +5,7 @@ use anyhow::Result;
 use crate::{
     ck,
     measure::{Bench, Measure, print_row},
+    simulation,
 };
 
 const DATATYPES: [&str; 3] = ["fp8", "fp16", "fp32"];
@@ -29,7 +30,8 @@ struct Sweep<'a> {
 
 pub fn one_target(bench: &Bench) -> Result<()> {
     let sweep = Sweep::new(bench, &["gfx942"])?;
-    sweep.cold("pooling, gfx942", 24)?;
+    simulation::keep_baseline("pooling", sweep.cold("pooling, gfx942", 24)?, sweep.programs.len())?;
+    bench.keep_record("pooling", "cache")?;
 
     let idle = Measure::median((0..11).map(|_| sweep.ours("ours")).collect::<Result<_>>()?);
     println!("<!-- pooling with nothing to do: {:.0} ms -->", idle.wall * 1e3);
@@ -44,7 +46,7 @@ pub fn one_target(bench: &Bench) -> Result<()> {
 }
 
 pub fn four_targets(bench: &Bench) -> Result<()> {
-    Sweep::new(bench, &["gfx90a", "gfx942", "gfx950", "gfx1201"])?.cold("pooling, four targets", 8)
+    Sweep::new(bench, &["gfx90a", "gfx942", "gfx950", "gfx1201"])?.cold("pooling, four targets", 8).map(drop)
 }
 
 impl<'a> Sweep<'a> {
@@ -71,7 +73,8 @@ impl<'a> Sweep<'a> {
         Ok(Self { bench, targets, programs })
     }
 
-    fn cold(&self, workload: &str, sample: usize) -> Result<()> {
+    /// Returns the baseline's measure.
+    fn cold(&self, workload: &str, sample: usize) -> Result<Measure> {
         self.configure("plain", sample, "")?;
         let (ours, baseline) = (self.ours("ours")?, self.baseline("plain", sample)?);
         print_row(workload, baseline, ours);
@@ -82,7 +85,8 @@ impl<'a> Sweep<'a> {
                 fs_err::read(self.bench.path("ours/bin").join(program))?,
             )?;
         }
-        self.bench.compare(workload, "plain/bin", "sample")
+        self.bench.compare(workload, "plain/bin", "sample")?;
+        Ok(baseline)
     }
 
     fn ours(&self, out: &str) -> Result<Measure> {

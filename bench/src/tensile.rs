@@ -7,11 +7,17 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::measure::{Bench, Measure, print_row};
+use crate::{
+    ck::variable,
+    measure::{Bench, Measure, print_row, repository},
+    simulation,
+};
 
 const RECIPE: &str = "--merge-files --separate-architectures --lazy-library-loading --no-short-file-names \
                       --code-object-version=V4 --no-enumerate";
 const FALLBACK: &str = "hip/*.yaml";
+/// Over 1,500 kernels in all.
+const GFX942_SOLUTIONS_PER_FILE: usize = 31;
 const GEMMS: &str = "2000";
 
 struct Library<'a> {
@@ -23,6 +29,8 @@ struct Library<'a> {
 pub fn gfx1100(bench: &Bench) -> Result<()> {
     let library = Library::new(bench, "Tensile, gfx1100", "gfx1100", &["navi31/*.yaml", FALLBACK], None)?;
     let baseline = library.cold()?;
+    bench.keep_record("tensile-gfx1100", "cache")?;
+    simulation::keep_baseline("tensile-gfx1100", baseline, 1)?;
     library.compare_launches("gfx1100", 48)?;
     library.rebuilds(baseline, "navi31/navi31_Cijk_Ailk_Bljk_HHS_BH.yaml")
 }
@@ -34,12 +42,17 @@ pub fn gfx942(bench: &Bench) -> Result<()> {
         println!("<!-- Tensile, gfx942: not measured, because Tensile 4.36 has no gfx942 -->");
         return Ok(());
     }
-    Library::new(bench, "Tensile, gfx942 sample", "gfx942", &[LOGIC], Some(26))?.cold()?;
-    let name = "Tensile, gfx942 sample and fallback";
-    let bench = Bench::new()?;
-    let library = Library::new(&bench, name, "gfx942", &[LOGIC], Some(26))?;
-    library.add_logic(&[FALLBACK], None)?;
-    library.cold().map(drop)
+    Library::new(bench, "Tensile, gfx942 sample", "gfx942", &[LOGIC], Some(GFX942_SOLUTIONS_PER_FILE))?
+        .cold()?;
+    Ok(())
+}
+
+/// With any Tensile. Both sides' times add to those of a target's own logic.
+pub fn fallback(bench: &Bench) -> Result<()> {
+    let target = if is_packaged_tensile()? { "gfx1100" } else { "gfx942" };
+    Library::new(bench, &format!("Tensile, the fallback for {target}"), target, &[FALLBACK], None)?
+        .cold()
+        .map(drop)
 }
 
 /// Only wavekiln, for its memory: the baseline would take hours.
@@ -48,6 +61,7 @@ pub fn gfx90a(bench: &Bench) -> Result<()> {
     let library = Library::new(bench, "Tensile, gfx90a", "gfx90a:xnack+;gfx90a:xnack-", &logic, None)?;
     let Measure { cpu, wall, together, .. } = library.ours()?;
     println!("<!-- {}: {cpu:.0} s of CPU, {wall:.0} s, {together} MB in all processes -->", library.name);
+    bench.keep_record("tensile-gfx90a", "cache")?;
     bench.run(bench.wavekiln()?.args(["verify", "ours"])).map(drop)
 }
 
@@ -67,12 +81,8 @@ pub fn samples(_: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn variable(name: &str) -> Result<String> {
-    std::env::var(name).with_context(|| format!("{name} is not set; run `make bench`"))
-}
-
 fn script(path: &str) -> String {
-    format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))
+    repository(path).display().to_string()
 }
 
 /// Whether it is the Tensile that the packaged librocblas was built with.
