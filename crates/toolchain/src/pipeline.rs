@@ -1,16 +1,20 @@
 //! What one set of flags makes the compiler do, and whether sources may be batched under them.
 
+use std::path::PathBuf;
+
 use amdgpu::Target;
-use engine::Task;
+use engine::{Roots, Task};
 
 use crate::{
     CodeChanges, Error, Flags, Result,
     chain::Chain,
     driver,
+    headers::SEARCH_OPTIONS,
     job::Job,
     pass::{Input, OUTPUT},
     passes::{Object, Passes},
     rocm,
+    source::Include,
 };
 
 const EARLY_INLINE: [&str; 3] =
@@ -86,6 +90,14 @@ impl Setup {
         Ok(Self { pipeline, obstacle, notes })
     }
 
+    /// The file that the search path gives for `include`.
+    pub fn find_header(&self, include: &Include, roots: &Roots) -> Option<PathBuf> {
+        let Pipeline::Passes(Passes { host: Some(job), .. }) = &self.pipeline else { return None };
+        let folders =
+            SEARCH_OPTIONS[usize::from(!include.quoted)..].iter().flat_map(|options| job.values(options));
+        folders.filter_map(|folder| Some(roots.real(folder)?.join(&include.name))).find(|file| file.is_file())
+    }
+
     pub fn compile_alone(&self, task: &Task, input: &Input) -> Result<Object> {
         match &self.pipeline {
             Pipeline::Passes(passes) => passes.compile(task, input),
@@ -121,7 +133,7 @@ fn without_early_inline(mut job: Job) -> Job {
     job
 }
 
-fn obstacle(job: &Job) -> Option<String> {
+pub(crate) fn obstacle(job: &Job) -> Option<String> {
     if !job.is_compiler() {
         return None;
     }

@@ -13,7 +13,7 @@ use engine::{Digest, Task};
 
 use super::{
     Batch, alone_note,
-    member::{BATCH_WEIGHT, Families, Member, Parts},
+    member::{BATCH_WEIGHT, Families, Header, Member, Parts},
 };
 use crate::{CodeChanges, Flags, Result, Source, Unit, pipeline::Setup};
 
@@ -61,14 +61,14 @@ pub fn plan(
     for (flags, unit) in units {
         let parts = match &setups[flags].obstacle {
             Some(obstacle) => Err(obstacle.clone()),
-            None => Parts::of(&unit, task, &mut families)?,
+            None => Parts::of(&unit, &setups[flags], task, &mut families)?,
         };
         match parts {
             Ok(parts) => {
                 let imports: BTreeSet<_> =
                     parts.segments().flat_map(|segment| segment.shape.imports.clone()).collect();
                 groups
-                    .entry((flags, parts.headers.clone(), imports))
+                    .entry((flags, Vec::from_iter(parts.headers.iter().map(Header::role)), imports))
                     .or_default()
                     .push(Member { unit, parts: Some(parts) });
             }

@@ -12,6 +12,7 @@ use super::RENAME_MARK;
 use crate::{
     Result, Source, Unit,
     pass::Input,
+    pipeline::Setup,
     source::{Include, Shape},
     unit::short_hash,
 };
@@ -23,12 +24,25 @@ pub(super) struct Member {
 }
 
 pub(super) struct Parts {
-    /// The operands of the `#include` lines that go to the top of a batch.
-    pub headers: Vec<String>,
+    /// The `#include` lines that go to the top of a batch.
+    pub headers: Vec<Header>,
     /// A file beside the source that it includes last, and that is as plain as a source: a shard family's template,
     /// say. A batch has it once, so units that differ in it can still share their headers.
     pub family: Option<Arc<Segment>>,
     pub own: Segment,
+}
+
+pub(super) struct Header {
+    pub operand: String,
+    /// For the `a.hpp` of an `a.cpp` that only declares that source's functions, the operands of its own `#include` lines.
+    announcing_with: Option<Vec<String>>,
+}
+
+impl Header {
+    /// Equal for the headers that can stand at one place in a batch.
+    pub fn role(&self) -> Result<String, Vec<String>> {
+        self.announcing_with.clone().map_or(Ok(self.operand.clone()), Err)
+    }
 }
 
 /// The text of one file in a batch.
@@ -79,7 +93,12 @@ impl Member {
 
 impl Parts {
     /// The inner error says why the unit has to be compiled alone.
-    pub fn of(unit: &Unit, task: &Task, families: &mut Families) -> Result<Result<Self, String>> {
+    pub fn of(
+        unit: &Unit,
+        setup: &Setup,
+        task: &Task,
+        families: &mut Families,
+    ) -> Result<Result<Self, String>> {
         let roots = task.engine().roots();
         let (path, text, folder) = match &unit.source {
             Source::Generated { file_name, text } => (file_name.clone(), Some(text.clone()), None),
@@ -111,14 +130,29 @@ impl Parts {
                 (shape, family) = (inheriting, Some(segment.clone()));
             }
         }
-        let operand = |(include, folder): &(Include, Option<PathBuf>)| {
-            Ok(match beside(include, folder.as_deref()) {
+        let operand = |include: &Include, folder: Option<&Path>| {
+            Ok(match beside(include, folder) {
                 Some(file) => format!("\"{}\"", roots.rooted(file)?),
                 None if include.quoted => format!("\"{}\"", include.name),
                 None => format!("<{}>", include.name),
             })
         };
-        let headers = includes.iter().map(operand).collect::<Result<_>>()?;
+        let header = |(include, folder): &(Include, Option<PathBuf>)| {
+            let is_namesake = Path::new(&include.name).file_stem() == Path::new(&path).file_stem();
+            let file = is_namesake
+                .then(|| beside(include, folder.as_deref()).or_else(|| setup.find_header(include, roots)));
+            let mut announcing_with = None;
+            if let Some(file) = file.flatten()
+                && let Some(text) = read_source(task, &file)?
+                && let Ok(header) = Shape::of(&text.replacen("#pragma once", "", 1), &BTreeSet::new())
+                && header.only_announces(&shape)
+            {
+                let nested = header.includes.iter().map(|include| operand(include, file.parent()));
+                announcing_with = Some(nested.collect::<Result<_>>()?);
+            }
+            Ok(Header { operand: operand(include, folder.as_deref())?, announcing_with })
+        };
+        let headers = includes.iter().map(header).collect::<Result<_>>()?;
         Ok(Ok(Self { headers, family, own: Segment { path, text, shape, suffix: suffix(&unit.name) } }))
     }
 

@@ -9,18 +9,19 @@ use std::{collections::BTreeSet, fmt::Write};
 use super::member::{Member, Parts, Segment};
 use crate::{ir::host::MARKER, source::Edit};
 
-pub(super) fn headers(member: &Member) -> String {
-    member
-        .parts
-        .iter()
-        .flat_map(|parts| &parts.headers)
-        .map(|header| format!("#include {header}\n"))
-        .collect()
+pub(super) fn headers(members: &[&Member]) -> String {
+    let lists = Vec::from_iter(members.iter().flat_map(|member| &member.parts).map(|parts| &parts.headers));
+    let mut text = String::new();
+    for place in 0..lists.first().map_or(0, |list| list.len()) {
+        let operands = BTreeSet::from_iter(lists.iter().map(|list| &list[place].operand));
+        text.extend(operands.into_iter().map(|operand| format!("#include {operand}\n")));
+    }
+    text
 }
 
 pub(super) fn batch(members: &[&Member]) -> String {
     let parts: Vec<&Parts> = members.iter().filter_map(|member| member.parts.as_ref()).collect();
-    let mut text = headers(members[0]) + "#pragma clang diagnostic ignored \"-Wunused-macros\"\n";
+    let mut text = headers(members) + "#pragma clang diagnostic ignored \"-Wunused-macros\"\n";
     if parts.iter().any(|parts| parts.own.shape.renamed.contains("main")) {
         text += "#pragma clang diagnostic ignored \"-Wmissing-prototypes\"\n#pragma clang diagnostic ignored \"-Wunreachable-code-return\"\n";
     }

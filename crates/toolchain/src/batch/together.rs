@@ -121,7 +121,7 @@ impl Together<'_> {
             // With a broken header every unit fails in the same way, and one message is enough.
             let headers = source_input(
                 format!("the headers of {}", members[0].unit.name),
-                text::headers(members[0]),
+                text::headers(&members[..1]),
                 &members[..1],
             );
             if let Err(error) = self.passes.compile(self.task, &headers) {

@@ -49,6 +49,8 @@ pub(crate) struct Shape {
     pub exports: bool,
     /// It declares a function without defining it, as a header does.
     pub has_prototypes: bool,
+    /// It has a function with a body.
+    has_bodies: bool,
     /// `using` directives and declarations, which every later source of a batch sees too.
     pub imports: BTreeSet<String>,
     /// How often it has each word.
@@ -114,6 +116,17 @@ impl Shape {
             return Err("one of its `extern template` declarations is not plain".into());
         }
         Ok(shape)
+    }
+
+    /// Whether it is a header that does nothing but declare functions of `source`.
+    pub fn only_announces(&self, source: &Self) -> bool {
+        let is_directive = |edit: &Edit| matches!(edit, Edit::Remove);
+        self.edits.iter().all(|(_, edit)| is_directive(edit))
+            && !self.has_bodies
+            && self.imports.is_empty()
+            && self.instantiations.is_empty()
+            && self.specialised.is_empty()
+            && self.functions.is_subset(&source.functions)
     }
 
     /// Returns the tokens that are not directives.
@@ -234,6 +247,7 @@ impl Shape {
             return Err(format!("it declares `{}`, which may be a variable", name.text));
         }
         self.has_prototypes |= body_end.is_none();
+        self.has_bodies |= body_end.is_some();
         let is_specialisation = parameters.is_some_and(<[_]>::is_empty);
         self.exports |= is_specialisation || (parameters.is_none() && !has("inline") && !has("constexpr"));
         match body_end {

@@ -79,6 +79,32 @@ fn a_source_that_could_change_others_is_compiled_alone() {
 }
 
 #[test]
+fn a_sources_own_header_is_no_obstacle_while_it_only_declares_that_sources_functions() {
+    let project = Project::new();
+    for (n, more) in ["", "", "inline int more() { return 1; }"].iter().enumerate() {
+        project.write(
+            &format!("include/api/s{n}.hpp"),
+            format!("#pragma once\n#include \"hip.hpp\"\nvoid run{n}(int = {n}); {more}"),
+        );
+        project.write(
+            &format!("s{n}.cpp"),
+            format!("#include \"api/s{n}.hpp\"\nvoid run{n}(int) {{ launch<{n}>(); }}"),
+        );
+    }
+    let build = || project.run(&format!("wavekiln lib s*.cpp --arch gfx942 -o ours.a --explain -- {LIGHT}"));
+    let ran = build();
+    assert!(
+        ran.passes().contains(&"host pass s0.cpp and 1 more") && ran.alone("s2.cpp").is_some(),
+        "{}",
+        ran.stderr
+    );
+    project.edit("include/api/s1.hpp", "void", "#define launch launch<7>(), launch\nvoid");
+    assert!(build().alone("s1.cpp").is_some());
+    project.plain_library("s*.cpp", &format!("--offload-arch=gfx942 {LIGHT}"));
+    assert_eq!(project.same_kernels("plain.a", "ours.a"), 4);
+}
+
+#[test]
 fn an_overload_stays_invisible_to_other_sources() {
     let header = "struct Tag {}; template <class T> int rank(T) { return 1; } template <class T> int ask(T t) { return rank(t); }
         inline int kind(long) { return 1; } template <class T> int score(T, long) { return 1; }
