@@ -152,17 +152,23 @@ impl<'a> Builder<'a, '_> {
 
     /// The HIP code objects. Their compilers are the largest processes of a build, so no idle worker waits beside them.
     fn compile(&self) -> Result<Files> {
-        let goals = self.plan.compiled.iter().map(|(name, file)| Goal {
-            label: name.clone(),
-            units: file.kernels.len() + file.helpers.len(),
-            estimate: hip::estimate(file).seconds,
-            work: name.as_str(),
+        let goals = self.hip.groups().into_iter().map(|group| {
+            let files = || group.iter().map(|&name| &self.plan.compiled[name]);
+            Goal {
+                label: hip::label(group.iter().copied()),
+                units: files().map(|file| file.kernels.len() + file.helpers.len()).sum(),
+                estimate: hip::estimate(files()).seconds,
+                work: group,
+            }
         });
         let goals = Vec::from_iter(goals);
-        all_of(self.task.map(&goals, |goal| self.hip.source(self.task, goal.work)))?;
+        all_of(
+            self.task
+                .map(&Vec::from_iter(self.plan.compiled.keys()), |name| self.hip.source(self.task, name)),
+        )?;
         self.generator.workers.dismiss();
-        let compiled = all_of(self.task.engine().reach(&goals, |task, name| self.hip.build(task, name)))?;
-        Ok(self.plan.compiled.keys().cloned().zip(compiled).collect())
+        let compiled = all_of(self.task.engine().reach(&goals, |task, group| self.hip.build(task, group)))?;
+        Ok(compiled.into_iter().flatten().collect())
     }
 
     /// Once the fast way has differed from Tensile's, the cache keeps that, and these tools never take it again.

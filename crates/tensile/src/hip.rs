@@ -9,17 +9,24 @@ use amdgpu::{Target, edit};
 use anyhow::{Context, Result};
 use engine::{Blob, Cost, Digest, Key, Outputs, Task};
 use toolchain::DeviceCompiler;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::adapter::{Way, kernel_request, next_kernel};
+use crate::build::all_of;
 use crate::generator::Generator;
 use crate::kernels::{PLACEHOLDER, SECONDS_PER_KERNEL};
-use crate::link::CODE_OBJECT;
 use crate::plan::{Compiled, Plan, Solution};
 
 const INCLUDES: &str =
     "#include <hip/hip_runtime.h>\n#include <hip/hip_ext.h>\n#include \"KernelHeader.h\"\n";
 /// A placeholder ends in its kernel's place in the file.
 const PLACE_DIGITS: usize = 6;
+/// In a group, a placeholder has its file's number and this before that place.
+const IN_GROUP: &str = "_in_group_";
+/// For each target.
+const GROUPS: u64 = 8;
+/// In kernels.
+const LARGEST_IN_GROUP: usize = 64;
 
 pub(crate) struct Hip<'a, 'e> {
     generator: &'a Generator<'e>,
@@ -27,8 +34,20 @@ pub(crate) struct Hip<'a, 'e> {
     compilers: BTreeMap<&'a Target, (DeviceCompiler, Digest)>,
 }
 
-pub(crate) fn estimate(file: &Compiled) -> Cost {
-    let kernels = file.kernels.len() as f64 + file.helpers.len() as f64 / 10.0;
+pub(crate) fn label<'n>(mut group: impl ExactSizeIterator<Item = &'n str>) -> String {
+    match (group.next().unwrap_or_default(), group.len()) {
+        (only, 0) => only.to_owned(),
+        (first, more) => format!("{first} and {more} more"),
+    }
+}
+
+fn placeholder(prefix: &str, place: usize) -> String {
+    format!("{prefix}{place:0PLACE_DIGITS$}")
+}
+
+pub(crate) fn estimate<'f>(files: impl IntoIterator<Item = &'f Compiled>) -> Cost {
+    let kernels: f64 =
+        files.into_iter().map(|file| file.kernels.len() as f64 + file.helpers.len() as f64 / 10.0).sum();
     Cost::new(1.5 + 0.3 * kernels, 250 + 2 * kernels as u64)
 }
 
@@ -51,24 +70,82 @@ impl<'a, 'e> Hip<'a, 'e> {
         })
     }
 
-    pub fn build(&self, task: &Task, name: &str) -> Result<Blob> {
-        let file = &self.plan.compiled[name];
-        let (compiler, digest) = &self.compilers[&file.target];
-        let names = Vec::from_iter(file.kernels.iter().map(|&kernel| self.plan.name(kernel)));
-        let key = Key::new("tensile HIP code object").with("the compiler", digest).with("the file", name);
-        let key = key.with("the source", self.source_key(file).digest()).with_all("a name", &names);
+    /// Parsing HIP's headers takes as long as four kernels, and most files have few. So files share a front end, in
+    /// groups that adding a file does not disturb.
+    pub fn groups(&self) -> Vec<Vec<&'a str>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (name, file) in &self.plan.compiled {
+            let is_small = file.helpers.is_empty() && (1..=LARGEST_IN_GROUP).contains(&file.kernels.len());
+            let group = if is_small { Ok(xxh3_64(name.as_bytes()) % GROUPS) } else { Err(name) };
+            groups.entry((&file.target, group)).or_default().push(name.as_str());
+        }
+        groups.into_values().collect()
+    }
+
+    /// The code objects of one of the [`Self::groups`], by name.
+    pub fn build(&self, task: &Task, group: &[&str]) -> Result<BTreeMap<String, Blob>> {
+        let files = Vec::from_iter(group.iter().map(|&name| (name, &self.plan.compiled[name])));
+        let (compiler, digest) = &self.compilers[&files[0].1.target];
+        let unnamed = Key::new("tensile HIP objects").with("the compiler", digest).with_all("a file", group);
+        let unnamed =
+            unnamed.with_all("a source", files.iter().map(|(_, file)| self.source_key(file).digest()));
+        let names =
+            |file: &Compiled| Vec::from_iter(file.kernels.iter().map(|&kernel| self.plan.name(kernel)));
+        let key = unnamed
+            .clone()
+            .with_all("a name", files.iter().flat_map(|(_, file)| names(file)))
+            .with("linked", true);
         let outputs = task.memo(None, &key, |task| -> Result<_> {
-            let object = compiler.compile(task, name, self.source(task, name)?, estimate(file));
-            let object =
-                object.with_context(|| format!("cannot compile `{name}` from {}", self.origin(file)))?;
-            let renamed = edit::rename(&object.bytes()?, |old| {
-                let (before, rest) = old.split_once(PLACEHOLDER)?;
-                let (place, after) = rest.split_at_checked(PLACE_DIGITS)?;
-                Some(format!("{before}{}{after}", names.get(place.parse::<usize>().ok()?)?))
-            })?;
-            Ok(Outputs::from_files([(CODE_OBJECT, compiler.link(task, name, vec![Blob::new(renamed)])?)]))
+            let objects = task.memo(None, &unnamed, |task| self.compile(task, compiler, &files))?;
+            let linked = task.map(&files, |&(name, file)| {
+                let names = names(file);
+                let renamed = edit::rename(&objects.file(name)?.bytes()?, |old| {
+                    let (before, rest) = old.split_once(PLACEHOLDER)?;
+                    let rest = rest.split_once(IN_GROUP).map_or(rest, |(_, rest)| rest);
+                    let (place, after) = rest.split_at_checked(PLACE_DIGITS)?;
+                    Some(format!("{before}{}{after}", names.get(place.parse::<usize>().ok()?)?))
+                })?;
+                Ok((name, compiler.link(task, name, vec![Blob::new(renamed)])?))
+            });
+            Ok(Outputs::from_files(all_of(linked)?))
         })?;
-        Ok(outputs.file(CODE_OBJECT)?.clone())
+        Ok(outputs.files)
+    }
+
+    fn compile(
+        &self,
+        task: &Task,
+        compiler: &DeviceCompiler,
+        files: &[(&str, &Compiled)],
+    ) -> Result<Outputs> {
+        let mut shared = vec![None];
+        if files.len() > 1 {
+            let (mut source, mut units) = (INCLUDES.to_owned(), Vec::new());
+            for (number, &(name, file)) in files.iter().enumerate() {
+                let prefix = format!("{PLACEHOLDER}{number}{IN_GROUP}");
+                source += &self.source(task, name)?.text()?[INCLUDES.len()..].replace(PLACEHOLDER, &prefix);
+                units.push((
+                    name,
+                    Vec::from_iter((0..file.kernels.len()).map(|place| placeholder(&prefix, place))),
+                ));
+            }
+            let cost = estimate(files.iter().map(|(_, file)| *file));
+            shared = compiler.compile_apart(
+                task,
+                &label(units.iter().map(|(name, _)| *name)),
+                Blob::new(source),
+                cost,
+                &units,
+            )?;
+        }
+        let objects = task.map(&Vec::from_iter(files.iter().zip(shared)), |&(&(name, file), ref shared)| {
+            let alone = || {
+                let object = compiler.compile(task, name, self.source(task, name)?, estimate([file]));
+                object.with_context(|| format!("cannot compile `{name}` from {}", self.origin(file)))
+            };
+            Ok((name, shared.clone().map_or_else(alone, Ok)?))
+        });
+        Ok(Outputs::from_files(all_of(objects)?))
     }
 
     fn origin(&self, file: &Compiled) -> String {
@@ -95,9 +172,9 @@ impl<'a, 'e> Hip<'a, 'e> {
             let mut texts = Vec::new();
             if !file.kernels.is_empty() {
                 // As urgent as the compile that waits for it.
-                let seconds = estimate(file).seconds.max(file.kernels.len() as f64 * SECONDS_PER_KERNEL);
+                let seconds = estimate([file]).seconds.max(file.kernels.len() as f64 * SECONDS_PER_KERNEL);
                 let requests = file.kernels.iter().enumerate().map(|(place, &kernel)| {
-                    let name = format!("{PLACEHOLDER}{place:0PLACE_DIGITS$}");
+                    let name = placeholder(PLACEHOLDER, place);
                     kernel_request(self.plan.logic(kernel), kernel.position, &name, Way::Stock)
                 });
                 let requests = requests.collect::<Result<Vec<_>>>()?;

@@ -4,11 +4,11 @@ use amdgpu::{Target, bundle::Format};
 use engine::{Action, Blob, Cost, Digest, Task};
 
 use crate::{
-    Error, Result, driver,
+    Error, Result, batch, driver,
     job::Job,
     pass::{Input, OUTPUT, Pass},
     passes::{Device, Passes},
-    rocm,
+    pipeline, rocm,
     unit::short_hash,
 };
 
@@ -44,6 +44,8 @@ impl Step {
 /// Compiles generated HIP for one target, and leaves room to edit the object before it is linked.
 pub struct DeviceCompiler {
     passes: Passes,
+    /// Its flags let sources share a front end.
+    can_share: bool,
     /// Of the HIP that the driver found: major and minor.
     pub hip_version: Option<(u32, u32)>,
 }
@@ -53,7 +55,9 @@ impl DeviceCompiler {
     pub fn new(task: &Task, command: &[String], target: &Target) -> Result<Self> {
         let rest =
             [&format!("--offload-arch={target}"), "-c", "-x", "hip", INPUT, "-o", OUTPUT].map(String::from);
-        let answer = driver::ask(task, &[command, &rest].concat())?;
+        let mut answer = driver::ask(task, &[command, &rest].concat())?;
+        let can_share = !pipeline::keeps_costly_early_inline(&mut answer, false)
+            && answer.jobs.iter().all(|job| pipeline::obstacle(job).is_none());
         let passes =
             Passes::recognise(&answer.jobs, Format::Plain, false).filter(|passes| passes.devices.len() == 1);
         let unknown = || {
@@ -63,7 +67,7 @@ impl DeviceCompiler {
             ))
         };
         let hip_version = answer.rocm.as_deref().and_then(rocm::hip_version);
-        Ok(Self { passes: passes.ok_or_else(unknown)?, hip_version })
+        Ok(Self { passes: passes.ok_or_else(unknown)?, can_share, hip_version })
     }
 
     fn device(&self) -> &Device {
@@ -80,6 +84,23 @@ impl DeviceCompiler {
         let Device { compile, target, .. } = self.device();
         let pass = Pass { input: &input(name, source, estimate), job: compile, target: Some(target) };
         Ok(pass.run(task)?.file(OUTPUT)?.clone())
+    }
+
+    /// For a source that is several units in a row, each given by its name and kernels. Returns the relocatable objects
+    /// that they would have had by themselves, or `None` for those that have to be compiled so.
+    pub fn compile_apart(
+        &self,
+        task: &Task,
+        name: &str,
+        source: Blob,
+        estimate: Cost,
+        units: &[(&str, Vec<String>)],
+    ) -> Result<Vec<Option<Blob>>> {
+        let attempt = || batch::compile_apart(task, self.device(), &input(name, source, estimate), units);
+        match self.can_share.then(attempt) {
+            Some(Err(error)) if error.is_command_failure() => Ok(vec![None; units.len()]),
+            other => other.unwrap_or(Ok(vec![None; units.len()])),
+        }
     }
 
     pub fn link(&self, task: &Task, name: &str, objects: Vec<Blob>) -> Result<Blob> {

@@ -41,6 +41,32 @@ pub(super) fn front_end(task: &Task, device: &Device, input: &Input) -> Result<O
     )
 }
 
+/// A relocatable object for each list of kernels in `input`, with only the front end shared. `None` where the list has to
+/// be compiled by itself.
+pub(crate) fn compile_apart(
+    task: &Task,
+    device: &Device,
+    input: &Input,
+    units: &[(&str, Vec<String>)],
+) -> Result<Vec<Option<Blob>>> {
+    let back_end = BackEnd { task, device, subject: &input.subject, exact: true };
+    let front_end = front_end(task, device, input)?;
+    let (module, kernels) =
+        (front_end.file(OUTPUT)?, Vec::from_iter(units.iter().map(|(_, kernels)| kernels.clone())));
+    let request = Request::PlanDevice(PlanRequest { units: kernels.clone(), share: false });
+    let (plan, _): (PlanReply, _) = back_end.split("the device code", module, &request)?;
+    let (pieces, files): (Vec<Piece>, _) =
+        back_end.split("the units", module, &Request::SplitUnits(kernels))?;
+    let objects = task.map(
+        &Vec::from_iter(units.iter().zip(&plan.units).zip(&pieces)),
+        |(((name, kernels), found), piece)| {
+            let generate = || Ok(Blob::new(back_end.generate(name, piece, &files, true)?.0));
+            (found.as_ref() == Ok(kernels)).then(generate).transpose()
+        },
+    );
+    objects.into_iter().collect()
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct BackEnd<'a> {
     pub task: &'a Task<'a>,

@@ -20,6 +20,7 @@ mod together;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+pub(crate) use device::compile_apart;
 use engine::{Blob, Cost, Goal, Outputs, Task};
 pub use group::{Batching, plan};
 use member::Member;

@@ -14,8 +14,8 @@ supported[:] = [isa for isa in supported if Common.gfxName(isa) in ' '.join(sys.
 TensileCreateLibrary.TensileCreateLibrary()
 ";
 
-/// Builds `ours` and `theirs`, and compares their kernels, catalogs and manifests.
-fn build_both(project: &Project, options: &str) {
+/// Builds `ours` and `theirs`, and compares their kernels, catalogs and manifests. Returns what wavekiln printed.
+fn build_both(project: &Project, options: &str) -> String {
     project.write("upstream.py", UPSTREAM);
     let options = format!("'{}'", options.replace(' ', "' '"));
     project.run(&format!(
@@ -33,6 +33,7 @@ fn build_both(project: &Project, options: &str) {
         BTreeSet::from_iter(listing.lines().map(|path| path.replace(&format!("/{output}/"), "/")))
     };
     assert_eq!(manifest("ours"), manifest("theirs"));
+    printed
 }
 
 fn assert_same_launches(project: &Project, gpu: &str, compute_units: u32, kinds: &str, least_kernels: usize) {
@@ -67,6 +68,16 @@ fn the_recipes_library_has_upstreams_kernels_catalogs_and_launches() {
     assert_eq!(project.library_files("ours")[file], project.library_files("theirs")[file]);
     assert_same_launches(&project, "gfx1100", 48, "HHS_NN III_TN SSS_NN", 5);
     assert_same_launches(&project, "gfx908:xnack-", 120, "CCC_TT SSS_NN", 2);
+}
+
+#[test]
+fn fallback_files_share_a_front_end_and_keep_their_kernels() {
+    let project = Project::with_logic(2, &["hip/hip_Cijk_Ailk_Bljk_[SDCH]B*.yaml", PURE_HALF]);
+    let printed = build_both(&project, &format!("{LAZY} --architecture=gfx1100"));
+    let passes = printed.matches("explain: device pass TensileLibrary").count();
+    let files =
+        project.library_files("ours").keys().filter(|name| name.ends_with("fallback_gfx1100.hsaco")).count();
+    assert!(printed.contains(" more for gfx1100") && passes < files, "{printed}");
 }
 
 #[test]
