@@ -296,6 +296,10 @@ fn outcome(result: Option<operation::Result>) -> Result<api::ActionResult, Statu
     };
     let response = response.ok_or_else(|| Status::data_loss("the operation has no readable result"))?;
     match response.status.filter(|status| status.code != 0) {
+        // Here it means that this action took too long, and not that the server is away.
+        Some(status) if Code::from(status.code) == Code::DeadlineExceeded => {
+            Err(Status::out_of_range("it ran past the server's time limit"))
+        }
         Some(status) => Err(Status::new(status.code.into(), status.message)),
         None => Ok(response.result.unwrap_or_default()),
     }

@@ -170,6 +170,7 @@ impl Task<'_> {
             outputs: action.outputs.clone(),
             packed: action.packed.map(String::from),
             estimate: action.estimate,
+            time_limit: self.engine.options.time_limit,
             roots: roots.names().zip(roots.links()).map(root).collect(),
             expected,
             staged,

@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{Blob, Digest, Result, Store, Task, store::CachedResult};
 
-const INDEX: &str = "results/index";
+const INDEX: &str = "index";
+const BLOBS: &str = "results";
 const LABEL: &str = "a shared result";
 
 impl Task<'_> {
@@ -49,19 +50,40 @@ impl Task<'_> {
                 if result.observed.is_empty() { Vec::new() } else { index(client, key).unwrap_or_default() };
             let index = Blob::new(serde_json::to_vec(&result.in_front_of(earlier))?);
             // A server keeps an entry's blobs for as long as the entry, if they are listed.
-            let listed = digests.iter().map(|&digest| (format!("results/{}", digest.hex()), digest));
-            let output_files = listed.chain([(INDEX.to_owned(), index.digest)]).map(|(path, digest)| {
-                api::OutputFile { path, digest: Some(digest.into()), ..Default::default() }
-            });
-            let entry = api::ActionResult { output_files: output_files.collect(), ..Default::default() };
+            let (entry, tree) = entry(index.digest, &digests);
             let [action, command] = action_for(key);
             let action_digest = action.digest;
             let blobs = digests.iter().filter_map(|&digest| self.engine.store.blob(digest));
-            client.upload(Vec::from_iter(blobs.chain([index, action, command, Blob::new("")])))?;
+            client.upload(Vec::from_iter(blobs.chain([index, tree, action, command, Blob::new("")])))?;
             client.cache_result(action_digest, &entry)
         });
         upload.map(drop)
     }
+}
+
+/// An action's result that holds the index, and the tree of its folder of blobs.
+fn entry(index: Digest, blobs: &BTreeSet<Digest>) -> (api::ActionResult, Blob) {
+    let node = |&digest: &Digest| api::FileNode {
+        name: digest.hex(),
+        digest: Some(digest.into()),
+        ..Default::default()
+    };
+    let root = api::Directory { files: blobs.iter().map(node).collect(), ..Default::default() };
+    let tree = Blob::new(api::Tree { root: Some(root), children: Vec::new() }.encode_to_vec());
+    let file = api::OutputFile { path: INDEX.to_owned(), digest: Some(index.into()), ..Default::default() };
+    let folder = api::OutputDirectory {
+        path: BLOBS.to_owned(),
+        tree_digest: Some(tree.digest.into()),
+        ..Default::default()
+    };
+    (
+        api::ActionResult {
+            output_files: vec![file],
+            output_directories: vec![folder],
+            ..Default::default()
+        },
+        tree,
+    )
 }
 
 fn index(client: &Client, key: Digest) -> Served<Vec<CachedResult>> {
@@ -83,7 +105,7 @@ fn copy_here(client: &Client, store: &Store, digests: impl Iterator<Item = Diges
 fn action_for(key: Digest) -> [Blob; 2] {
     let command = api::Command {
         arguments: vec!["wavekiln-result".to_owned(), crate::store::VERSION.to_owned(), key.hex()],
-        output_paths: vec!["results".to_owned()],
+        output_paths: vec![INDEX.to_owned(), BLOBS.to_owned()],
         ..Default::default()
     };
     let command = Blob::new(command.encode_to_vec());

@@ -5,7 +5,8 @@ use std::{
     collections::BTreeMap,
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
-    time::Instant,
+    sync::{Mutex, mpsc},
+    time::{Duration, Instant},
 };
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,9 @@ use crate::{
     Action, Blob, Cost, Digest, Error, Result, Roots,
     blob::Place,
     local::Sandbox,
+    lock,
     observe::{Observations, Observer, Seen},
+    process,
     record::Usage,
     stamps::Stamps,
 };
@@ -36,6 +39,7 @@ pub(super) struct Job {
     pub outputs: Vec<String>,
     pub packed: Option<String>,
     pub estimate: Cost,
+    pub time_limit: Option<Duration>,
     /// By name, with their folders if they are installed on the worker.
     pub roots: Vec<(String, Option<PathBuf>)>,
     /// What the client sees of the installed files that the job uses.
@@ -118,7 +122,15 @@ fn run(job: Job, here: &Path, stamps: &Stamps) -> Result<Reply> {
         ..Action::default()
     };
     let (sandbox, started) = (Sandbox::new(&action, &roots, scratch.path())?, Instant::now());
-    let (exit, log) = sandbox.run(&action, &roots, drop)?;
+    let (running, (alive, ended)) = (&Mutex::new(None), mpsc::channel::<()>());
+    let (exit, log) = std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let _ = ended.recv_timeout(job.time_limit.unwrap_or(Duration::MAX));
+            lock(running).inspect(|&pid| process::kill_group(pid));
+        });
+        let _alive = alive;
+        sandbox.run(&action, &roots, |pid| *lock(running) = pid)
+    })?;
     if !exit.status.success() {
         return Ok(Reply::Failed(format!(
             "it failed there ({}): {}",

@@ -128,9 +128,17 @@ impl Client {
         self.call(|connection| async move {
             let seed =
                 Digest::of(format!("{:?} {}", std::time::SystemTime::now(), self.scratch.display())).hex();
-            let id = [&seed[..8], &seed[8..12], &seed[12..16], &seed[16..20], &seed[20..32]].join("-");
+            // A UUID of version 4.
+            let id = format!(
+                "{}-{}-4{}-8{}-{}",
+                &seed[..8],
+                &seed[8..12],
+                &seed[12..15],
+                &seed[15..18],
+                &seed[18..30]
+            );
             let (name, blob) = (self.resource(&format!("uploads/{id}/blobs"), blob.digest), blob.clone());
-            // A file that cannot be read ends the stream early, and the server refuses it.
+            // A file that cannot be read ends the stream early, which a server need not take for an error.
             let chunks = (0..size).step_by(CHUNK_BYTES as usize).map_while(move |start| {
                 let mut data = vec![0; CHUNK_BYTES.min(size - start) as usize];
                 blob.read_at(start, &mut data).ok()?;
@@ -142,9 +150,11 @@ impl Client {
                 })
             });
             let limit = REPLY_LIMIT + Duration::from_secs(size / SLOWEST_LINK);
-            reply_within(limit, ByteStreamClient::new(connection).write(tokio_stream::iter(chunks)))
-                .await
-                .map(drop)
+            let mut server = ByteStreamClient::new(connection);
+            match reply_within(limit, server.write(tokio_stream::iter(chunks))).await?.committed_size {
+                kept if kept as u64 == size => Ok(()),
+                kept => Err(Status::data_loss(format!("it kept {kept} of {size} bytes"))),
+            }
         })
     }
 
