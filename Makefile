@@ -3,7 +3,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .ONESHELL:
 .SILENT:
-.PHONY: demo test bench cluster
+.PHONY: demo test bench cluster fuzz
 
 with_sdk = sdk=$$(scripts/sdk.sh $(1)); . "$$sdk"
 TEST_PARTS := hip hip-cmake ck rocrtst comgr tensile rocblas test-tools buildbox
@@ -28,3 +28,7 @@ bench:
 cluster:
 	$(call with_sdk,buildbox buildgrid)
 	exec scripts/cluster.sh $(PORT)
+
+fuzz:
+	$(call with_sdk,hip)
+	fuzz/run.sh $(ONLY)

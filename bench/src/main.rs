@@ -12,6 +12,7 @@ mod measure;
 mod opencl;
 mod pooling;
 mod remote;
+mod scale;
 mod simulation;
 mod tensile;
 
@@ -43,6 +44,7 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("gemm", families::gemm),
     ("cmake-ck", cmake::run),
     ("remote", remote::run),
+    ("scale", scale::run),
     ("simulation", simulation::run),
 ];
 

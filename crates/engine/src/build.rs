@@ -102,6 +102,26 @@ pub(crate) struct GoalState {
 }
 
 impl Options {
+    /// One job at a time on this machine, with no limits and no listener.
+    pub fn new(cache: PathBuf) -> Self {
+        Self {
+            cache,
+            cache_limit: u64::MAX,
+            roots: Roots::default(),
+            jobs: 1,
+            memory: None,
+            jobserver: None,
+            shares_with_build_tool: false,
+            remote: None,
+            collects_inputs: false,
+            time_limit: None,
+            is_brief: false,
+            keep_going: false,
+            explain: false,
+            listener: Box::new(|_| ()),
+        }
+    }
+
     /// How many actions can be under way at once, here or on a server.
     pub(crate) fn width(&self) -> usize {
         self.jobs.max(self.remote.as_ref().and_then(|remote| remote.execution).unwrap_or(0))
@@ -111,7 +131,13 @@ impl Options {
 impl Engine {
     pub fn new(mut options: Options) -> Result<Self> {
         let interrupted = Arc::new(AtomicBool::new(false));
-        let store = Store::open_for(&options.cache, options.is_brief)?;
+        let store = Store::open_or_substitute(&options.cache, options.is_brief)?;
+        if store.stands_in_for.is_some() {
+            let folder = options.cache.display();
+            (options.listener)(Event::Warning(&format!(
+                "the cache in `{folder}` cannot be written, so this build adds nothing to it; WAVEKILN_CACHE chooses another"
+            )));
+        }
         let neighbours =
             options.shares_with_build_tool.then(|| Neighbours::find(&store)).transpose()?.flatten();
         Ok(Self {

@@ -2,10 +2,13 @@
 
 use std::{
     collections::BTreeMap,
-    io,
-    os::unix::fs::PermissionsExt,
+    fs::File,
+    io::{self, ErrorKind},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
+
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::{Blob, Digest, Engine, Result, lock};
 
@@ -47,13 +50,38 @@ pub fn write_if_changed(path: &Path, content: impl AsRef<[u8]>, mode: Mode) -> R
     Ok(!current)
 }
 
+/// A locked file beside `path`. Its name follows from that path, so the next build removes what a killed one left.
+fn draft(folder: &Path, path: &Path, mode: Mode) -> io::Result<NamedTempFile> {
+    let name = Digest::of(path.file_name().unwrap_or_default().as_encoded_bytes()).hex();
+    let place = folder.join(format!(".wavekiln-{}", &name[..16]));
+    let permissions = if mode == Mode::Executable { 0o777 } else { 0o666 };
+    loop {
+        let (file, is_new) = match File::options().write(true).create_new(true).mode(permissions).open(&place)
+        {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                match File::options().write(true).open(&place) {
+                    Err(error) if error.kind() == ErrorKind::NotFound && !place.is_symlink() => continue,
+                    other => (other?, false),
+                }
+            }
+            other => (other?, true),
+        };
+        file.lock()?;
+        // Whoever held the lock has renamed or removed the file, unless it was killed.
+        let inode = file.metadata()?.ino();
+        match std::fs::metadata(&place).is_ok_and(|now| now.ino() == inode) {
+            true if is_new => return Ok(NamedTempFile::from_parts(file, TempPath::try_from_path(place)?)),
+            true => std::fs::remove_file(&place)?,
+            false => {}
+        }
+    }
+}
+
 fn replace(blob: &Blob, path: &Path, mode: Mode) -> Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs_err::create_dir_all(folder)?;
-    let permissions = PermissionsExt::from_mode(if mode == Mode::Executable { 0o777 } else { 0o666 });
     let write = || -> Result<()> {
-        let mut file =
-            tempfile::Builder::new().prefix(".wavekiln-").permissions(permissions).tempfile_in(folder)?;
+        let mut file = draft(folder, path, mode)?;
         let size = match blob.path() {
             // Between two files, the kernel copies or shares the blocks itself.
             Some(source) => io::copy(&mut fs_err::File::open(source)?.into_file(), file.as_file_mut())?,

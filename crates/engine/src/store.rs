@@ -28,7 +28,7 @@ use fs_err::{File, os::unix::fs::OpenOptionsExt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tempfile::{NamedTempFile, TempDir};
 
-use crate::{Blob, Cost, Digest, Error, Key, Result, blob::Place, stamps::Stamps};
+use crate::{Blob, Cost, Digest, Error, Key, Result, blob::Place, stamps::Stamps, substitute::Substitute};
 
 /// Raised whenever the layout or the meaning of a key changes.
 pub(crate) const VERSION: &str = "v2";
@@ -74,6 +74,8 @@ pub struct Store {
     early_hold: Mutex<Option<File>>,
     /// Bytes written that the `size` file does not count yet.
     unrecorded: AtomicU64,
+    /// For a store that stands in for one that cannot be written: that one's root, which is still read.
+    pub(crate) stands_in_for: Option<(PathBuf, Substitute)>,
 }
 
 impl Store {
@@ -82,7 +84,7 @@ impl Store {
     }
 
     /// A brief user that only reads makes no folder of its own, and keeps pruners waiting until it ends.
-    pub(crate) fn open_for(folder: &Path, is_brief: bool) -> Result<Self> {
+    fn open_for(folder: &Path, is_brief: bool) -> Result<Self> {
         let open = || {
             let store = Self::try_open(folder)?;
             if !is_brief {
@@ -91,6 +93,21 @@ impl Store {
             Ok(store)
         };
         open().map_err(|cause: Error| Error::UnusableCache { folder: folder.to_owned(), cause: cause.into() })
+    }
+
+    /// For a build. If `folder` cannot be written, what the build adds is kept only until it ends.
+    pub(crate) fn open_or_substitute(folder: &Path, is_brief: bool) -> Result<Self> {
+        use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
+        match Self::open_for(folder, is_brief) {
+            Err(Error::UnusableCache { cause, .. }) if matches!(&*cause, Error::Io(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem)) =>
+            {
+                let substitute = Substitute::new()?;
+                let mut store = Self::open(substitute.path())?;
+                store.stands_in_for = Some((std::path::absolute(folder)?.join(VERSION), substitute));
+                Ok(store)
+            }
+            other => other,
+        }
     }
 
     fn try_open(folder: &Path) -> Result<Self> {
@@ -109,6 +126,7 @@ impl Store {
             scratch: OnceLock::new(),
             early_hold,
             unrecorded: AtomicU64::new(0),
+            stands_in_for: None,
         })
     }
 
@@ -139,15 +157,20 @@ impl Store {
     }
 
     pub(crate) fn path(&self, part: &str, digest: Digest) -> PathBuf {
-        let hex = digest.hex();
-        self.root.join(part).join(&hex[..2]).join(hex)
+        entry_path(&self.root, part, digest)
+    }
+
+    fn readable_paths(&self, part: &str, digest: Digest) -> impl Iterator<Item = PathBuf> {
+        let roots = [&self.root].into_iter().chain(self.stands_in_for.iter().map(|(root, _)| root));
+        roots.map(move |root| entry_path(root, part, digest))
     }
 
     /// `None` if the blob is missing or damaged.
     pub(crate) fn blob(&self, digest: Digest) -> Option<Blob> {
-        let path = self.path("blobs", digest);
-        let found = self.stamps.digest(&path, &std::fs::metadata(&path).ok()?).ok()?;
-        (found == digest).then_some(Blob { digest, place: Place::Stored(path) })
+        self.readable_paths("blobs", digest).find_map(|path| {
+            let found = self.stamps.digest(&path, &std::fs::metadata(&path).ok()?).ok()?;
+            (found == digest).then_some(Blob { digest, place: Place::Stored(path) })
+        })
     }
 
     pub(crate) fn add_blob(&self, blob: &Blob) -> Result<Blob> {
@@ -171,7 +194,7 @@ impl Store {
 
     /// The newest first.
     pub(crate) fn results(&self, key: Digest) -> Vec<CachedResult> {
-        read_checked(&self.path("results", key)).unwrap_or_default()
+        self.readable_paths("results", key).find_map(|path| read_checked(&path)).unwrap_or_default()
     }
 
     pub(crate) fn add_result(&self, key: Digest, result: CachedResult) -> Result<()> {
@@ -259,6 +282,11 @@ impl Store {
         }
         Ok(())
     }
+}
+
+fn entry_path(root: &Path, part: &str, digest: Digest) -> PathBuf {
+    let hex = digest.hex();
+    root.join(part).join(&hex[..2]).join(hex)
 }
 
 pub(crate) fn scratch_file(scratch: &Path) -> io::Result<NamedTempFile> {

@@ -23,24 +23,17 @@ impl Project {
     fn engine(&self, adjust: impl FnOnce(&mut Options)) -> Engine {
         let explanations = self.explanations.clone();
         let mut options = Options {
-            cache: self.folder.path().join("cache"),
-            cache_limit: u64::MAX,
             roots: Roots::default().with("base", self.folder.path()),
             jobs: 4,
             memory: Some(u64::MAX),
-            jobserver: None,
-            shares_with_build_tool: false,
-            remote: None,
-            is_brief: false,
-            time_limit: None,
-            collects_inputs: false,
-            keep_going: false,
+
             explain: true,
             listener: Box::new(move |event| {
                 if let Event::Explanation { reason, .. } = event {
                     explanations.lock().unwrap().push(reason.to_owned());
                 }
             }),
+            ..Options::new(self.folder.path().join("cache"))
         };
         adjust(&mut options);
         Engine::new(options).unwrap()

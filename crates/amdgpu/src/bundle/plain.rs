@@ -50,6 +50,10 @@ pub(super) fn read<'a>(input: &mut &'a [u8]) -> Result<Vec<Entry<'a>>> {
             after_contents = rest;
         }
     }
+    // Otherwise a small file could name one large entry a million times.
+    if entries.iter().map(|entry| entry.contents.len()).sum::<usize>() > bundle.len() - after_contents.len() {
+        return Err(damaged("its entries overlap"));
+    }
     if after_contents.len() < input.len() {
         *input = after_contents;
     }

@@ -6,8 +6,8 @@ use saphyr_parser::{Event, Parser, ScalarStyle, Tag};
 use super::scalar;
 
 const MAX_DEPTH: usize = 64;
-/// How many values aliases may add to a document, beyond one for each of its bytes.
-const MAX_ALIASED_VALUES: usize = 1 << 20;
+/// How many values anchors and aliases may add to a document.
+const MAX_ALIASED_VALUES: usize = 1 << 22;
 
 /// Reads a file's one document.
 pub(crate) fn read(bytes: &[u8]) -> Result<Value> {
@@ -15,7 +15,7 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Value> {
         let line = 1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
         anyhow!("line {line} is not UTF-8; save the file as UTF-8")
     })?;
-    let mut reader = Reader { budget: text.len() + MAX_ALIASED_VALUES, ..Reader::default() };
+    let mut reader = Reader { budget: MAX_ALIASED_VALUES, ..Reader::default() };
     for event in Parser::new_from_str(text.strip_prefix('\u{feff}').unwrap_or(text)) {
         let (event, span) =
             event.map_err(|error| anyhow!("line {}: {}", error.marker().line(), error.info()))?;
@@ -115,7 +115,7 @@ fn mapping(mut items: impl ExactSizeIterator<Item = Value>) -> Result<Value> {
 /// Counts a value that is about to be copied against the limits.
 fn spend(value: &Value, budget: &mut usize, depth: usize) -> Result<()> {
     let size = 1 + value.as_slice().map_or(0, |text| text.len() / 32);
-    *budget = budget.checked_sub(size).context("aliases expand to far more than the file holds")?;
+    *budget = budget.checked_sub(size).context("aliases expand to more than four million values")?;
     ensure!(depth <= MAX_DEPTH, "values are nested more than {MAX_DEPTH} deep");
     match value {
         Value::Array(items) => items.iter().try_for_each(|item| spend(item, budget, depth + 1)),

@@ -12,6 +12,9 @@ pub const MAX_POINTS: usize = 1_000_000;
 /// A few seconds of work.
 pub const MAX_STEPS: u64 = 500_000_000;
 
+/// After this many steps, the rest of the search is estimated, so that a hopeless one is refused at once.
+const STEPS_BEFORE_ESTIMATE: u64 = 5_000_000;
+
 /// For one rule, the most settings of its other parameters to remember.
 const MAX_REMEMBERED: usize = 1 << 16;
 
@@ -42,6 +45,7 @@ struct Walk<'w> {
     places: Vec<u32>,
     found: Vec<Point>,
     steps: u64,
+    is_estimated: bool,
     /// By rule, and by the places of its other slots: one bit for each of its level's places that it allows.
     verdicts: Vec<Vec<Option<NonZeroU64>>>,
     removed: Option<Witness<'w>>,
@@ -63,6 +67,7 @@ pub fn search(
         places: vec![0; domains.len()],
         found: Vec::new(),
         steps: 0,
+        is_estimated: false,
         verdicts: vec![Vec::new(); rules.len()],
         removed,
     };
@@ -150,6 +155,11 @@ impl Search<'_> {
         if walk.steps > MAX_STEPS {
             return Err(Refusal::TooManySteps);
         }
+        if walk.steps + (walk.found.len() * walk.places.len()) as u64 > STEPS_BEFORE_ESTIMATE
+            && !std::mem::replace(&mut walk.is_estimated, true)
+        {
+            self.refuse_if_hopeless(walk.values.clone())?;
+        }
         if let Some(mut allowed) = self.allowed(depth, walk) {
             while allowed != 0 {
                 self.choose(*slot, places[allowed.trailing_zeros() as usize], walk);
@@ -165,6 +175,37 @@ impl Search<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Knuth's estimate of a search tree: along a random path, each choice stands for all that were open beside it.
+    fn refuse_if_hopeless(&self, mut values: Vec<i64>) -> Result<(), Refusal> {
+        const MARGIN: f64 = 2.0;
+        const FEWEST_PATHS: f64 = 200.0;
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut paths, mut work, mut steps, mut points) = (0.0, 0, 0.0, 0.0);
+        while work < STEPS_BEFORE_ESTIMATE {
+            paths += 1.0;
+            let mut weight = 1.0;
+            for (slot, places, rules) in &self.levels {
+                work += 1 + places.len() as u64;
+                steps += weight * places.len() as f64;
+                let all = places.iter().map(|&place| self.domains[*slot][place as usize]);
+                let open = Vec::from_iter(all.filter(|&value| {
+                    values[*slot] = value;
+                    rules.iter().all(|&rule| self.rules[rule].evaluate(&values) != Some(0))
+                }));
+                weight *= open.len() as f64;
+                let Some(&value) = random.choice(&open) else { break };
+                values[*slot] = value;
+            }
+            points += weight;
+        }
+        match (points / paths > MARGIN * MAX_POINTS as f64, steps / paths > MARGIN * MAX_STEPS as f64) {
+            _ if paths < FEWEST_PATHS => Ok(()),
+            (true, _) => Err(Refusal::TooManyPoints),
+            (_, true) => Err(Refusal::TooManySteps),
+            _ => Ok(()),
+        }
     }
 
     fn choose(&self, slot: usize, place: u32, walk: &mut Walk) {

@@ -90,7 +90,7 @@ impl<'a> Library<'a> {
         flags: &[String],
     ) -> Result<()> {
         let (task, name, path) = (session.engine.task(), self.file_name(), self.path.display());
-        if let Some(problem) = beyond_reach(&members, LINK_REACH)? {
+        if let Some(problem) = beyond_reach(&members)? {
             ensure!(!self.is_shared(), "`{path}` cannot be linked: {problem}");
             session.console.line(&format!("warning: no program can link all of `{path}`: {problem}"));
         }
@@ -108,9 +108,9 @@ impl<'a> Library<'a> {
     }
 }
 
-/// What to tell the user if the objects' fat binaries add up to more than `reach`.
-fn beyond_reach(objects: &[(String, Blob)], reach: u64) -> Result<Option<String>> {
-    if objects.iter().map(|(_, object)| object.digest().size).sum::<u64>() < reach {
+/// What to tell the user if the objects' fat binaries add up to more than a link can reach.
+fn beyond_reach(objects: &[(String, Blob)]) -> Result<Option<String>> {
+    if objects.iter().map(|(_, object)| object.digest().size).sum::<u64>() < LINK_REACH {
         return Ok(None);
     }
     let sizes =
@@ -120,45 +120,12 @@ fn beyond_reach(objects: &[(String, Blob)], reach: u64) -> Result<Option<String>
     let total: u64 = sizes.iter().map(|(size, _)| size).sum();
     let largest: String =
         sizes.iter().take(5).map(|(bytes, name)| format!("  {:>8}  {name}\n", size::show(*bytes))).collect();
-    Ok((total >= reach).then(|| {
+    Ok((total >= LINK_REACH).then(|| {
         format!(
             "its GPU code adds up to {}, and host code can reach only {}. The largest are:\n{largest}\
              hint: add `--offload-compress` to the flags, or pass `--split-by-arch`",
             size::show(total),
-            size::show(reach)
+            size::show(LINK_REACH)
         )
     }))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn object_with_fat_binary_of(size: u64) -> Blob {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("a.s"), format!(".section .hip_fatbin,\"a\"\n.zero {size}\n"))
-            .unwrap();
-        assert!(
-            std::process::Command::new("clang++")
-                .args(["-c", "a.s"])
-                .current_dir(&folder)
-                .status()
-                .unwrap()
-                .success()
-        );
-        Blob::new(std::fs::read(folder.path().join("a.o")).unwrap())
-    }
-
-    #[test]
-    fn fat_binaries_beyond_reach_are_reported_with_the_largest_first() {
-        let objects = [("small.cpp", 1 << 10), ("large.cpp", 3 << 10)];
-        let objects = objects.map(|(name, size)| (name.to_owned(), object_with_fat_binary_of(size)));
-        assert_eq!(beyond_reach(&objects, (4 << 10) + 1).unwrap(), None);
-        let problem = beyond_reach(&objects, 4 << 10).unwrap().unwrap();
-        assert!(
-            problem.contains("3.0 KB  large.cpp\n    1.0 KB  small.cpp")
-                && problem.contains("--split-by-arch"),
-            "{problem}"
-        );
-    }
 }

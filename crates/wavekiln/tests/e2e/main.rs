@@ -3,10 +3,12 @@
 mod batching;
 mod ck;
 mod cmake;
+mod faults;
 mod guides;
 mod inspect;
 mod launcher;
 mod library;
+mod limits;
 mod manifest;
 mod opencl;
 mod packages;

@@ -25,7 +25,7 @@ fn cargo_install_and_the_wheel_each_run_pooling_cmake_and_pip() {
     let checkout = Path::new(&target).join("checkout").display().to_string();
     project.run(&format!(
         "rm -rf '{checkout}'; mkdir '{checkout}'; cd '{REPOSITORY}'
-         cp -a Cargo.* LICENSE README.md pyproject.toml bench crates examples python '{checkout}'
+         cp -a Cargo.* LICENSE README.md pyproject.toml bench crates examples fuzz python '{checkout}'
          cd '{checkout}'; git init -q; git add .; git -c user.name=test -c user.email=test@localhost commit -qm copy"
     ));
     // Both hold the same crate, so the quickest build of it will do.

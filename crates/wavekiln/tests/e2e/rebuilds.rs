@@ -1,10 +1,8 @@
 //! What a change rebuilds, and what it does not.
 
-use std::time::{Duration, Instant};
-
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::{LIGHT, Project, Ran, WAVEKILN};
+use crate::support::{LIGHT, Project, Ran, WAVEKILN, wait_until};
 
 fn project_with(count: usize) -> Project {
     let project = Project::new();
@@ -168,23 +166,7 @@ fn an_interruption_or_a_kill_ends_every_child() {
             ])
             .args(LIGHT.split(' '));
         let mut child = command.stderr(std::process::Stdio::null()).spawn().unwrap();
-        let compilers = || {
-            let folders = std::fs::read_dir("/proc")
-                .unwrap()
-                .filter_map(|entry| std::fs::read_link(entry.ok()?.path().join("cwd")).ok());
-            folders.filter(|folder| folder.starts_with(&project.cache)).count()
-        };
-        let wait_for = |count: usize| {
-            let start = Instant::now();
-            while compilers() != count {
-                assert!(
-                    start.elapsed() < Duration::from_secs(60),
-                    "there are {} compilers, not {count}",
-                    compilers()
-                );
-                std::thread::sleep(Duration::from_millis(20));
-            }
-        };
+        let wait_for = |count| wait_until("the compilers start or end", || project.actions().len() == count);
         wait_for(2);
         kill_process(Pid::from_child(&child), signal).unwrap();
         assert_eq!(child.wait().unwrap().code(), code);

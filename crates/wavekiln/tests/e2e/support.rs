@@ -7,6 +7,8 @@ use std::{
     sync::OnceLock,
 };
 
+use rustix::process::Pid;
+
 pub const WAVEKILN: &str = env!("CARGO_BIN_EXE_wavekiln");
 
 pub const REPOSITORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
@@ -35,6 +37,11 @@ pub fn variable(name: &str) -> String {
 pub fn clang() -> String {
     let rocm = variable("ROCM_PATH");
     shlex::try_join([format!("{rocm}/llvm/bin/clang++").as_str(), &format!("--rocm-path={rocm}")]).unwrap()
+}
+
+/// Builds the sources of [`Project::with_sources`].
+pub fn library_command(options: &str) -> String {
+    format!("wavekiln lib src/*.cpp --arch gfx942 {options} -- {LIGHT}")
 }
 
 /// The folder of the stand-in runtime, which is built at first use.
@@ -88,6 +95,26 @@ impl Project {
         };
         project.write("include/hip.hpp", HIP);
         project
+    }
+
+    /// `src/0.cpp` and so on, each with a kernel.
+    pub fn with_sources(count: usize) -> Self {
+        let project = Self::new();
+        (0..count).for_each(|n| {
+            project.source(&format!("src/{n}.cpp"), &format!("void f{n}() {{ launch<{n}>(); }}"))
+        });
+        project
+    }
+
+    /// The processes that this project's builds have started, whose working folders are below its cache.
+    pub fn actions(&self) -> Vec<Pid> {
+        let action = |entry: std::fs::DirEntry| {
+            std::fs::read_link(entry.path().join("cwd"))
+                .ok()
+                .filter(|folder| folder.starts_with(&self.cache))?;
+            Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)
+        };
+        std::fs::read_dir("/proc").unwrap().flatten().filter_map(action).collect()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -2,29 +2,10 @@
 
 use std::{process::Stdio, time::Duration};
 
-use crate::support::{LIGHT, Project, WAVEKILN, wait_until};
+use crate::support::{Project, WAVEKILN, library_command as build, wait_until};
 
 fn steps(usual: usize) -> usize {
     std::env::var("TRUST_STEPS").map_or(usual, |steps| steps.parse().unwrap())
-}
-
-fn library(sources: usize) -> Project {
-    let project = Project::new();
-    (0..sources)
-        .for_each(|n| project.source(&format!("src/{n}.cpp"), &format!("void f{n}() {{ launch<{n}>(); }}")));
-    project
-}
-
-fn build(options: &str) -> String {
-    format!("wavekiln lib src/*.cpp --arch gfx942 {options} -- {LIGHT}")
-}
-
-/// The processes whose working folder is below the cache, as every action's is.
-fn children(project: &Project) -> usize {
-    let folders = std::fs::read_dir("/proc")
-        .unwrap()
-        .filter_map(|it| std::fs::read_link(it.ok()?.path().join("cwd")).ok());
-    folders.filter(|folder| folder.starts_with(&project.cache)).count()
 }
 
 #[test]
@@ -86,7 +67,7 @@ fn after_any_edits_a_build_equals_a_clean_one() {
 
 #[test]
 fn kills_at_random_moments_leave_whole_files_no_process_and_no_scratch() {
-    let (project, mut random) = (library(4), fastrand::Rng::with_seed(3));
+    let (project, mut random) = (Project::with_sources(4), fastrand::Rng::with_seed(3));
     let started = std::time::Instant::now();
     project.run(&build("--out clean/x.a --cache clean.cache"));
     let length = started.elapsed();
@@ -100,7 +81,7 @@ fn kills_at_random_moments_leave_whole_files_no_process_and_no_scratch() {
         std::thread::sleep(length.mul_f64(random.f64() * 0.7));
         child.kill().unwrap();
         child.wait().unwrap();
-        wait_until("its children have ended", || children(&project) == 0);
+        wait_until("its children have ended", || project.actions().is_empty());
         if project.path("out/x.a").exists() {
             assert_eq!(project.bytes("out/x.a"), project.bytes("clean/x.a"));
             project.run("rm out/x.a; wavekiln cache clean");
@@ -113,7 +94,7 @@ fn kills_at_random_moments_leave_whole_files_no_process_and_no_scratch() {
 
 #[test]
 fn eight_builds_share_a_cache_that_is_being_pruned() {
-    let project = library(5);
+    let project = Project::with_sources(5);
     project.run(&build("--out clean/x.a --cache clean.cache"));
     project.run(&format!(
         "for n in 1 2 3 4 5 6 7 8; do (sleep 0.$n; {}) & pids+=($!); done
@@ -127,8 +108,8 @@ fn eight_builds_share_a_cache_that_is_being_pruned() {
 }
 
 #[test]
-fn a_cache_on_another_file_system_works_and_one_that_cannot_be_written_is_named() {
-    let project = library(2);
+fn a_cache_on_another_file_system_works_and_a_failed_write_is_named() {
+    let project = Project::with_sources(2);
     let memory = tempfile::tempdir_in("/dev/shm").unwrap();
     project.run(&build("--out a/x.a"));
     project.run(&build(&format!("--out b/x.a --cache {}", memory.path().display())));
@@ -147,8 +128,36 @@ fn a_cache_on_another_file_system_works_and_one_that_cannot_be_written_is_named(
 }
 
 #[test]
+fn a_read_only_cache_is_read_and_what_a_killed_write_left_is_removed() {
+    let project = Project::with_sources(2);
+    project.run(&build("--out a/x.a --batch 1"));
+    project.source("src/2.cpp", "void f2() { launch<2>(); }");
+    // Root has to give up its right to write anywhere.
+    let as_user =
+        if rustix::process::geteuid().is_root() { "setpriv --bounding-set -dac_override" } else { "" };
+    let ran = project.run(&format!(
+        "mkdir tmp; chmod -R a-w \"$WAVEKILN_CACHE\"; trap 'chmod -R u+w \"$WAVEKILN_CACHE\"' EXIT; TMPDIR=$PWD/tmp {as_user} {}",
+        build("--out b/x.a --batch 1 --explain")
+    ));
+    assert!(ran.stderr.contains("cannot be written") && ran.passes().len() == 2, "{}", ran.stderr);
+    project.run("rmdir tmp");
+
+    // The limit's signal ends the build in the middle of its only large write.
+    project.source("src/3.cpp", "char large[1 << 20] = {1};");
+    project.run(&build("--out a/x.a --batch 1"));
+    let killed = project.try_run(&format!(
+        "ulimit -c 0 -f 500; env --default-signal=XFSZ {}",
+        build("--out b/x.a --batch 1")
+    ));
+    assert!(killed.code != Some(0) && project.run("ls -A b").stdout.contains(".wavekiln-"));
+    assert_eq!(project.same_kernels("b/x.a", "b/x.a"), 3);
+    project.run(&build("--out b/x.a --batch 1"));
+    assert_eq!(project.files("a"), project.files("b"));
+}
+
+#[test]
 fn a_compiler_that_crashes_or_hangs_is_named_and_ended() {
-    let project = library(2);
+    let project = Project::with_sources(2);
     project.source("src/1.cpp", "#pragma clang __debug crash");
     project.fails(&build("--out x.a"), &["pass src/1.cpp", "failed (signal"]);
     project.run("mkfifo include/never.hpp");
@@ -157,7 +166,7 @@ fn a_compiler_that_crashes_or_hangs_is_named_and_ended() {
         &build("--out x.a --time-limit 3"),
         &["pass src/1.cpp", "was stopped after 3 s", "--time-limit"],
     );
-    assert!(children(&project) == 0 && !project.path("x.a").exists());
+    assert!(project.actions().is_empty() && !project.path("x.a").exists());
 }
 
 #[test]
