@@ -28,7 +28,7 @@ use together::Together;
 
 use crate::{
     Error, Result, Unit,
-    pass::Input,
+    pass::{Input, OUTPUT},
     passes::Passes,
     pipeline::{Pipeline, Setup},
 };
@@ -130,13 +130,28 @@ impl Batch {
 
     fn compile_alone(&self, task: &Task, members: &[&Member]) -> Compiled {
         let mut compiled = Compiled::empty();
-        for object in task.map(members, |member| self.setup.compile_alone(task, &member.input(task)?)) {
+        for outputs in task.map(members, |member| self.object_alone(task, &member.input(task)?)) {
             compiled
                 .warnings
-                .extend(object.iter().filter(|object| !object.cached).map(|object| object.log.clone()));
-            compiled.objects.push(object.and_then(|object| Ok(task.spill(&object.blob)?)));
+                .extend(outputs.iter().filter(|outputs| !outputs.cached).map(|outputs| outputs.log.clone()));
+            compiled.objects.push(outputs.and_then(|outputs| Ok(outputs.file(OUTPUT)?.clone())));
         }
         compiled
+    }
+
+    /// The whole object is remembered too, or a build with nothing to do would bundle and compress it again.
+    fn object_alone(&self, task: &Task, input: &Input) -> Result<Outputs> {
+        let compile = |task: &Task| {
+            let object = self.setup.compile_alone(task, input)?;
+            let log = if object.cached { String::new() } else { object.log };
+            Ok(Outputs { log, ..Outputs::from_files([(OUTPUT, task.spill(&object.blob)?)]) })
+        };
+        match &self.setup.pipeline {
+            Pipeline::Passes(passes) => {
+                task.memo(None, &passes.key(task, "object", input)?.private(), compile)
+            }
+            Pipeline::Chain(_) => compile(task),
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod document;
 pub mod format;
 pub mod init;
 mod listing;
+pub mod plan;
 
 use std::{
     collections::{BTreeSet, HashSet},
