@@ -28,9 +28,9 @@ pub fn space(bench: &Bench) -> Result<()> {
     let ours = bench.run(&mut list)?;
     let ours = BTreeSet::from_iter(ours.lines().filter_map(|line| line.split('|').nth(1)));
     ensure!(ours == theirs.lines().collect(), "the two spaces have different points");
-    let mut quiet = bench.command("sh");
-    quiet.args(["-c", "exec \"$@\" >/dev/null", "sh"]).arg(list.get_program()).args(list.get_args());
-    let runs = (0..5).map(|_| bench.time(&mut quiet)).collect::<Result<_>>()?;
+    let runs = (0..11)
+        .map(|_| bench.time_as_it_is(list.stdout(std::process::Stdio::null())))
+        .collect::<Result<_>>()?;
     print_row(
         &format!("listing {} of 100,000,000 points, against Kernel Tuner", ours.len()),
         baseline,

@@ -24,6 +24,7 @@ type Workload = fn(&Bench) -> Result<()>;
 const WORKLOADS: &[(&str, Workload)] = &[
     ("pooling", pooling::one_target),
     ("pooling-4", pooling::four_targets),
+    ("pooling-small", pooling::small),
     ("shards-light", libraries::light_shards),
     ("shards-heavy", libraries::heavy_shards),
     ("permute-scale", |bench| libraries::instances(bench, "permute_scale")),

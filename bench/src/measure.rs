@@ -109,12 +109,12 @@ impl Bench {
     }
 
     pub fn time(&self, command: &mut Command) -> Result<Measure> {
+        self.time_as_it_is(command.stdout(std::io::stderr()))
+    }
+
+    pub fn time_as_it_is(&self, command: &mut Command) -> Result<Measure> {
         let start = Instant::now();
-        let pid = command
-            .stdout(std::io::stderr())
-            .spawn()
-            .with_context(|| format!("cannot run {command:?}"))?
-            .id() as i32;
+        let pid = command.spawn().with_context(|| format!("cannot run {command:?}"))?.id() as i32;
         let (running, ended) = mpsc::channel::<()>();
         let watcher = std::thread::spawn(move || {
             let (mut peak, mut together, mut ticks) = (0, 0, 0);

@@ -49,6 +49,42 @@ pub fn four_targets(bench: &Bench) -> Result<()> {
     Sweep::new(bench, &["gfx90a", "gfx942", "gfx950", "gfx1201"])?.cold("pooling, four targets", 8).map(drop)
 }
 
+/// Where batching has nothing to share, and after an edit that changes no kernel.
+pub fn small(bench: &Bench) -> Result<()> {
+    let sweep = Sweep::new(bench, &["gfx942"])?;
+    let pooling = |cache: &str, options: &[&str]| {
+        let mut command = bench.wavekiln()?;
+        bench.time(
+            command
+                .args(["pooling", "--arch=gfx942", "--out=ours", &bench.jobs, "--cache", cache])
+                .args(options),
+        )
+    };
+    let (mut plain, mut ours) = (Vec::new(), Vec::new());
+    for run in ["a", "b", "c"] {
+        sweep.configure(run, 1, "")?;
+        plain.push(bench.time(bench.command("ninja").args(["-C", run, &bench.jobs]))?);
+        ours.push(pooling(&format!("{run}.cache"), &["--only", &sweep.programs[0].0])?);
+    }
+    print_row("pooling, one program", Measure::median(plain), Measure::median(ours));
+
+    const HEADER: &str = "include/ck_tile/core/config.hpp";
+    bench.run(bench.command("cp").arg("-rs").arg(ck::path("")?).arg("ck"))?;
+    let slice = ["--ck=ck", "--only=*_fp16_*_2d_*"];
+    let cold = pooling("cache", &slice)?;
+    fs_err::remove_file(bench.path("ck").join(HEADER))?;
+    bench.write(
+        &format!("ck/{HEADER}"),
+        "// A comment.\n".to_owned() + &fs_err::read_to_string(ck::path(HEADER)?)?,
+    )?;
+    print_row(
+        "80 pooling programs after a comment in a core header, against cold",
+        cold,
+        pooling("cache", &slice)?,
+    );
+    Ok(())
+}
+
 impl<'a> Sweep<'a> {
     fn new(bench: &'a Bench, targets: &'a [&'a str]) -> Result<Self> {
         let mut programs = Vec::new();

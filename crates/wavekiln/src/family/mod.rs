@@ -119,7 +119,7 @@ impl Family {
 
     /// In the order of the parameters, the last fastest. Without targets, constraints on the target are not applied.
     pub fn variants(&self, targets: &[Target], explain: bool) -> Result<Vec<Variant>> {
-        let mut valid: Vec<(Point, Vec<Target>)> = Vec::new();
+        let mut variants = Vec::new();
         let searches = match self.space.rules_use_target() && !targets.is_empty() {
             true => Vec::from_iter(targets.chunks(1).map(|own| (own.first(), own))),
             false => vec![(None, targets)],
@@ -131,19 +131,26 @@ impl Family {
             };
             let points = self.space.points(target, explain.then_some(&tell));
             let points = points.with_context(|| format!("the family `{}`", self.name))?;
-            valid.extend(points.into_iter().map(|point| (point, own.to_vec())));
+            variants.extend(points.into_iter().map(|point| Variant {
+                name: String::new(),
+                point,
+                targets: own.to_vec(),
+            }));
         }
-        valid.sort_by(|a, b| a.0.cmp(&b.0));
-        valid.dedup_by(|later, first| {
-            let is_same = later.0 == first.0;
-            first.1.extend(later.1.iter().filter(|_| is_same).cloned());
-            is_same
-        });
-        if valid.is_empty() {
+        if searches.len() > 1 {
+            variants.sort_by(|a, b| a.point.cmp(&b.point));
+            variants.dedup_by(|later, first| {
+                let is_same = later.point == first.point;
+                first.targets.extend(later.targets.iter().filter(|_| is_same).cloned());
+                is_same
+            });
+        }
+        if variants.is_empty() {
             bail!("the family `{}` has no valid variant: {}", self.name, self.why_empty(searches[0].0));
         }
-        let variant = |(point, targets)| Ok(Variant { name: self.name_of(&point)?, point, targets });
-        let variants = valid.into_iter().map(variant).collect::<Result<Vec<_>>>()?;
+        for variant in &mut variants {
+            variant.name = self.name_of(&variant.point)?;
+        }
         let mut owners = foldhash::HashMap::with_capacity(variants.len());
         for variant in &variants {
             if let Some(other) = owners.insert(&variant.name, &variant.point) {
@@ -166,27 +173,17 @@ impl Family {
     }
 
     fn name_of(&self, point: &Point) -> Result<String> {
-        let name = if self.templates.has(NAME) {
+        let name = if self.spec.name.is_some() {
             self.templates.render(NAME, &self.unnamed_values(point, None)?)?
         } else {
-            let mut name = String::with_capacity(self.name.len() + 6 * point.len());
+            let mut name = String::with_capacity(self.name.len() + 4 * point.len());
             name += &self.name;
-            for (parameter, &place) in self.space.parameters.iter().zip(point) {
-                name.push('_');
-                name += parameter.text(place);
-            }
-            let plain = |letter: char| match letter {
-                '-' => 'm',
-                '.' => 'p',
-                _ if letter.is_ascii_alphanumeric() => letter,
-                _ => '_',
-            };
-            if name.len() <= MAX_NAME_LENGTH && is_identifier(&name) {
-                return Ok(name);
-            }
-            name.chars().map(plain).collect()
+            name.extend(
+                self.space.parameters.iter().zip(point).map(|(parameter, &place)| parameter.in_name(place)),
+            );
+            name
         };
-        if !is_identifier(&name) || name.len() > MAX_NAME_LENGTH {
+        if (self.spec.name.is_some() && !is_identifier(&name)) || name.len() > MAX_NAME_LENGTH {
             return Err(
                 self.naming_error(&format!("`{name}` is not a C name of up to {MAX_NAME_LENGTH} letters"))
             );
@@ -216,9 +213,9 @@ impl Family {
         Ok(values)
     }
 
-    /// Its parameters, as `block=64 unroll=2`.
-    pub fn describe(&self, variant: &Variant) -> String {
-        self.space.describe(0..variant.point.len(), &variant.point)
+    /// Its parameters, as `block=64` and ` unroll=2`.
+    pub fn settings(&self, variant: &Variant) -> impl Iterator<Item = &str> {
+        self.space.settings(0..variant.point.len(), &variant.point)
     }
 
     pub fn render_template(&self, values: &Values) -> Result<String> {

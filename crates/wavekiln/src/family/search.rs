@@ -19,7 +19,7 @@ const STEPS_BEFORE_ESTIMATE: u64 = 5_000_000;
 const MAX_REMEMBERED: usize = 1 << 16;
 
 /// For each parameter, the place of its value.
-pub type Point = Box<[u32]>;
+pub type Point = smallvec::SmallVec<[u32; 8]>;
 
 #[derive(Debug, PartialEq)]
 pub enum Refusal {
@@ -75,7 +75,15 @@ pub fn search(
     let Some(fault) = search.check(&constant, &mut walk, None) else { return Ok(Vec::new()) };
     search.plan(&mut walk)?;
     search.descend(0, &mut walk, fault)?;
-    walk.found.sort_unstable();
+    // A point's rank in the whole space sorts faster than the point, if it fits into a number.
+    let sizes = Vec::from_iter(domains.iter().map(|domain| domain.len() as u64));
+    if sizes.iter().try_fold(1, |all: u64, &size| all.checked_mul(size)).is_some() {
+        walk.found.sort_by_cached_key(|point| {
+            point.iter().zip(&sizes).fold(0, |rank, (&place, size)| rank * size + u64::from(place))
+        });
+    } else {
+        walk.found.sort_unstable();
+    }
     Ok(walk.found)
 }
 
@@ -261,8 +269,14 @@ mod tests {
     #[test]
     fn a_division_by_zero_counts_only_where_no_rule_removes_the_point() {
         let domains = [vec![4], vec![0, 2], vec![0]];
-        assert_eq!(points(&domains, &["4 % b == 0".into(), "b > c".into()]).0, Ok(vec![[0, 1, 0].into()]));
-        assert_eq!(points(&domains, &["4 % b == 0".into()]).0, Err(Refusal::Arithmetic(0, [0, 0, 0].into())));
+        assert_eq!(
+            points(&domains, &["4 % b == 0".into(), "b > c".into()]).0,
+            Ok(vec![[0, 1, 0][..].into()])
+        );
+        assert_eq!(
+            points(&domains, &["4 % b == 0".into()]).0,
+            Err(Refusal::Arithmetic(0, [0, 0, 0][..].into()))
+        );
     }
 
     #[test]
@@ -284,7 +298,7 @@ mod tests {
                 let values: Option<Vec<_>> = point.iter().zip(&domains).map(|(&at, of)| of.get(at as usize).copied()).collect();
                 values.is_some_and(|values| rules.iter().all(|rule| rule.evaluate(&values) == Some(1)))
             });
-            prop_assert_eq!(found.unwrap(), Vec::from_iter(all.map(Point::from)));
+            prop_assert_eq!(found.unwrap(), Vec::<Point>::from_iter(all.map(|point| point[..].into())));
         }
     }
 }

@@ -34,13 +34,13 @@ pub struct Space {
 pub struct Parameter {
     pub name: String,
     values: Vec<Value>,
-    /// For each value, ` NAME=VALUE`. Listing a large space is mostly the joining of these.
-    settings: Vec<Box<str>>,
+    /// For each value, ` NAME=VALUE` and its part of a variant's name. Listing a large space is mostly the joining of these.
+    texts: Vec<(Box<str>, Box<str>)>,
 }
 
 impl Parameter {
-    pub fn text(&self, place: u32) -> &str {
-        &self.settings[place as usize][self.name.len() + 2..]
+    pub fn in_name(&self, place: u32) -> &str {
+        &self.texts[place as usize].1
     }
 }
 
@@ -87,8 +87,9 @@ impl Space {
             scope
                 .names
                 .insert(name.to_string(), Expression { node: Node::Slot(slot), kind: kind_of(&values[0]) });
-            let settings = values.iter().map(|value| format!(" {name}={value}").into()).collect();
-            parameters.push(Parameter { name: name.to_string(), values, settings });
+            let texts =
+                values.iter().map(|value| (format!(" {name}={value}").into(), in_name(value))).collect();
+            parameters.push(Parameter { name: name.to_string(), values, texts });
         }
         let mut derived = Vec::new();
         for (name, text) in &family.derived {
@@ -205,10 +206,13 @@ impl Space {
     }
 
     pub fn describe(&self, slots: impl Iterator<Item = usize>, places: &[u32]) -> String {
-        let mut text = String::with_capacity(16 * places.len());
-        text.extend(slots.map(|slot| &*self.parameters[slot].settings[places[slot] as usize]));
-        text.drain(..text.len().min(1));
-        text
+        self.settings(slots, places).collect()
+    }
+
+    pub fn settings(&self, slots: impl Iterator<Item = usize>, places: &[u32]) -> impl Iterator<Item = &str> {
+        slots.enumerate().map(|(count, slot)| {
+            &self.parameters[slot].texts[places[slot] as usize].0[usize::from(count == 0)..]
+        })
     }
 
     fn arithmetic_error<T>(&self, place: &Spanned<T>, point: &Point) -> anyhow::Error {
@@ -218,6 +222,16 @@ impl Space {
             format!("this divides by zero or overflows for {setting}; add a constraint against that"),
         )
     }
+}
+
+fn in_name(value: &Value) -> Box<str> {
+    let plain = |letter: char| match letter {
+        '-' => 'm',
+        '.' => 'p',
+        _ if letter.is_ascii_alphanumeric() => letter,
+        _ => '_',
+    };
+    format!("_{value}").chars().map(plain).collect()
 }
 
 fn kind_of(value: &Value) -> Type {

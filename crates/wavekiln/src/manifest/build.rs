@@ -104,9 +104,12 @@ impl<'a> Plan<'a> {
         let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
         for Selection { family, variants, .. } in selections {
             for variant in variants {
-                let targets = Vec::from_iter(variant.targets.iter().map(ToString::to_string));
-                let line = [&variant.name, "|", &family.describe(variant), "|", &targets.join(","), "\n"];
-                line.iter().try_for_each(|part| out.write_all(part.as_bytes()))?;
+                let mut parts = [&variant.name, "|"].into_iter().chain(family.settings(variant)).chain(["|"]);
+                parts.try_for_each(|part| out.write_all(part.as_bytes()))?;
+                for (place, target) in variant.targets.iter().enumerate() {
+                    write!(out, "{}{target}", if place > 0 { "," } else { "" })?;
+                }
+                out.write_all(b"\n")?;
             }
         }
         self.other_names().filter(|name| self.wants(name)).try_for_each(|name| writeln!(out, "{name}||"))?;

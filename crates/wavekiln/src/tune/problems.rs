@@ -17,11 +17,18 @@ pub fn load(path: &Path) -> Result<Vec<Problem>> {
         .with_context(|| format!("`{}` is not a list of problems", path.display()))
 }
 
+/// A spreadsheet's errors, such as `#N/A` and `#REF!`, are not.
+fn is_comment(line: &str) -> bool {
+    let first = line.split([',', ';', '\t']).next().unwrap_or_default();
+    first.starts_with('#') && (first.contains(' ') || !(first == "#N/A" || first.ends_with(['!', '?'])))
+}
+
 fn parse(text: &str) -> Result<Vec<Problem>> {
     // Names and whole numbers have none of these, so each can only be a separator.
-    let text = text.replace([';', '\t'], ",");
+    let lines = text.lines().map(|line| if is_comment(line) { "," } else { line });
+    let text = lines.map(|line| line.replace([';', '\t'], ",") + "\n").collect::<String>();
     let mut reader = csv::ReaderBuilder::new();
-    reader.has_headers(false).flexible(true).trim(csv::Trim::All).comment(Some(b'#'));
+    reader.has_headers(false).flexible(true).trim(csv::Trim::All);
     let mut rows = Vec::new();
     for record in reader.from_reader(text.as_bytes()).into_records() {
         let record = record?;
@@ -51,7 +58,11 @@ fn parse(text: &str) -> Result<Vec<Problem>> {
             columns.len()
         );
         let size = |cell: &String| {
-            cell.parse().map_err(|_| anyhow!("line {line} has `{cell}`; write a whole number in digits"))
+            // A data frame with a gap anywhere writes its whole numbers so.
+            cell.strip_suffix(".0")
+                .unwrap_or(cell)
+                .parse()
+                .map_err(|_| anyhow!("line {line} has `{cell}`; write a whole number in digits"))
         };
         cells.iter().map(size).collect::<Result<Vec<i64>>>()
     };
@@ -75,6 +86,7 @@ mod tests {
             ("n\n1,024", "2 values for 1"),
             ("m,n\n\"1,024\",2", "whole number"),
             ("n\n1.024", "line 2"),
+            ("# sizes\nm,n\n#1,2\n#N/A,2\n3,4", "line 4 has `#N/A`"),
             ("8\n9", "name the columns"),
             ("n,N\n1,2", "two columns"),
         ] {
@@ -85,8 +97,8 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
-        fn every_way_of_saving_gives_the_same_problems(m: i64, n: i64, separator in "[,;\t]", quote in "\"?", pad in "(,,)?") {
-            let text = format!("# sizes\nM{separator} {quote}n{quote}{pad}\n\n{quote}{m}{quote}{separator}{n} {pad}\n{pad}");
+        fn every_way_of_saving_gives_the_same_problems(m: i64, n: i64, separator in "[,;\t]", quote in "\"?", pad in "(,,)?", point in "(\\.0)?") {
+            let text = format!("# sizes\nM{separator} {quote}n{quote}{pad}\n\n{quote}{m}{quote}{separator}{n}{point} {pad}\n{pad}");
             prop_assert_eq!(describe(&parse(&text).unwrap()[0]), format!("m={m} n={n}"));
         }
     }
