@@ -97,6 +97,13 @@ fn kind(optimise: bool) -> &'static str {
     if optimise { "optimiser and back end" } else { "back end" }
 }
 
+/// The history and `--explain` know a step by its label, so each part of a whole needs its own.
+fn numbered<T>(whole: &str, parts: Vec<T>) -> Vec<(String, T)> {
+    let is_only = parts.len() == 1;
+    let label = |number: usize| if is_only { whole.to_owned() } else { format!("{whole}, part {number}") };
+    (1..).map(label).zip(parts).collect()
+}
+
 impl BackEnd<'_> {
     /// `units` are names, each with the kernels that its host code registers.
     pub fn compile(self, front_end: &Outputs, units: &[(&str, &[String])]) -> Result<Outcome> {
@@ -141,7 +148,11 @@ impl BackEnd<'_> {
         let mut notes = Vec::new();
         let (plan, files): (PlanReply, _) = self.split("the device code", module, request)?;
         let mut optimised = Vec::new();
-        for family in self.task.map(&plan.shared, |shared| self.optimise_together(shared, &files)) {
+        let families = numbered(self.subject, Vec::from_iter(&plan.shared));
+        for family in self
+            .task
+            .map(&families, |(subject, shared)| BackEnd { subject, ..self }.optimise_together(shared, &files))
+        {
             match unless_it_fails(family)?.flatten() {
                 Ok(family) => optimised.push(family),
                 Err(reason) => notes.push((
@@ -173,11 +184,13 @@ impl BackEnd<'_> {
             .iter()
             .zip(units)
             .filter_map(|(kernels, (name, _))| Some((*name, shared_pieces(kernels.as_ref().ok()?)?)));
-        let pieces = pieces
-            .flat_map(|(name, pieces)| pieces.into_iter().map(move |(piece, files)| (name, piece, files)));
+        let pieces = pieces.flat_map(|(name, pieces)| numbered(name, pieces));
         self.run_ahead(pieces, false)?;
         self.run_ahead(
-            apart.iter().zip(&whole_units).map(|(&index, piece)| (units[index].0, piece, &whole_files)),
+            apart
+                .iter()
+                .zip(&whole_units)
+                .map(|(&index, piece)| (units[index].0.to_owned(), (piece, &whole_files))),
             true,
         )?;
 
@@ -187,9 +200,9 @@ impl BackEnd<'_> {
                 Err(reason) => return Ok(Err(reason.clone())),
             };
             let objects = match shared_pieces(kernels) {
-                Some(pieces) => {
-                    self.task.map(&pieces, |(piece, files)| self.generate(name, piece, files, false))
-                }
+                Some(pieces) => self.task.map(&numbered(name, pieces), |(name, (piece, files))| {
+                    self.generate(name, piece, files, false)
+                }),
                 None => vec![self.generate(
                     name,
                     &whole_units[apart.partition_point(|&other| other < index)],
@@ -217,7 +230,9 @@ impl BackEnd<'_> {
         let optimise = |subject: &str, modules: &[(String, Plan)]| {
             let mut all = Kernels::default();
             for part in
-                self.task.map(modules, |(module, plan)| self.optimise(subject, files.file(module)?, plan))
+                self.task.map(&numbered(subject, Vec::from_iter(modules)), |(subject, (module, plan))| {
+                    self.optimise(subject, files.file(module)?, plan)
+                })
             {
                 let part = part?;
                 all.by_name.extend(part.by_name);
@@ -229,17 +244,20 @@ impl BackEnd<'_> {
         let (together, alone) =
             self.task.join(|| optimise(self.subject, &shared.modules), || optimise(&sample, &shared.samples));
         let (together, alone) = (together?, alone?);
-        for name in shared.samples.iter().filter_map(|(_, plan)| plan.first_kernel()) {
+        for (sample, name) in numbered(
+            &sample,
+            Vec::from_iter(shared.samples.iter().filter_map(|(_, plan)| plan.first_kernel())),
+        ) {
             let (Some(a), Some(b)) = (together.by_name.get(name), alone.by_name.get(name)) else {
                 return Ok(Err("a sample kernel calls a function".to_owned()));
             };
-            let code = |piece: &Piece, files: &Outputs| {
-                let (object, _) = self.generate(&sample, piece, files, false)?;
+            let code = |piece: &Piece, files: &Outputs, way: &str| {
+                let (object, _) = self.generate(&format!("{sample}, {way}"), piece, files, false)?;
                 Ok::<_, Error>((CodeObject::parse(&object)?.kernels, sites(&object)?))
             };
             // The back end can hide a change in one kernel that it shows in the next, so the IR must match too.
             if a.instructions != b.instructions
-                || code(&a.piece, &together.files)? != code(&b.piece, &alone.files)?
+                || code(&a.piece, &together.files, "in company")? != code(&b.piece, &alone.files, "alone")?
             {
                 return Ok(Err(format!("a shared optimiser changed the sample kernel `{name}`")));
             }
@@ -259,12 +277,12 @@ impl BackEnd<'_> {
 
     fn run_ahead<'p>(
         self,
-        pieces: impl Iterator<Item = (&'p str, &'p Piece, &'p Outputs)>,
+        pieces: impl Iterator<Item = (String, (&'p Piece, &'p Outputs))>,
         optimise: bool,
     ) -> Result<()> {
         let job = self.job(optimise);
-        let actions = pieces.filter_map(|(name, piece, files)| {
-            Some(self.action(&job, kind(optimise), name, files.files.get(&piece.module)?))
+        let actions = pieces.filter_map(|(name, (piece, files))| {
+            Some(self.action(&job, kind(optimise), &name, files.files.get(&piece.module)?))
         });
         // Patching prefetches takes other steps.
         short_jobs::run_ahead(self.task, actions.filter(|_| !self.device.prefetch))
