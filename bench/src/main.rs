@@ -44,6 +44,7 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("stencil", families::stencil),
     ("gemm", families::gemm),
     ("cmake-ck", cmake::run),
+    ("cmake-tensile", tensile::cmake_step),
     ("remote", remote::run),
     ("scale", scale::run),
     ("simulation", simulation::run),

@@ -35,6 +35,36 @@ pub fn gfx1100(bench: &Bench) -> Result<()> {
     library.rebuilds(baseline, "navi31/navi31_Cijk_Ailk_Bljk_HHS_BH.yaml")
 }
 
+/// The CMake function that rocBLAS calls, with upstream's script and with the one of `docs/rocblas.md`. It runs the script
+/// twice, so the time is that of configuring and building.
+pub fn cmake_step(bench: &Bench) -> Result<()> {
+    let library = Library::new(bench, "Tensile, gfx1100 sample", "gfx1100", &["navi31/*.yaml"], Some(5))?;
+    bench.write("CMakeLists.txt", fs_err::read(repository("tests/tensile-step.cmake"))?)?;
+    let step = |side: &str, command: &str| {
+        let script = format!("{side}-root/bin/TensileCreateLibrary");
+        bench.write(&script, format!("#!/bin/sh\nexec {command} \"$@\"\n"))?;
+        let line = format!(
+            "chmod +x {script}; cmake -G Ninja -B {side} -DTensile_ROOT=$PWD/{side}-root; ninja -C {side} TENSILE_LIBRARY_TARGET"
+        );
+        let mut shell = with_bundler(bench.command("sh"))?;
+        shell
+            .env("WAVEKILN", bench.wavekiln()?.get_program())
+            .env("WAVEKILN_CACHE", bench.path("step.cache"));
+        bench.time(shell.args(["-ec", &line]))
+    };
+    let through_cmake = step("adopted", "\"$WAVEKILN\" tensile")?;
+    let baseline = step("plain", "\"$TENSILE_PYTHON\" \"$TENSILE_DIR/Tensile/bin/TensileCreateLibrary\"")?;
+    print_row("Tensile, gfx1100 sample, through rocBLAS's CMake step", baseline, through_cmake);
+    print_row("the same, through `wavekiln tensile`", baseline, library.ours()?);
+    bench.compare(library.name, "plain/Tensile/library", "adopted/Tensile/library")
+}
+
+fn with_bundler(mut command: Command) -> Result<Command> {
+    command
+        .env("TENSILE_ROCM_OFFLOAD_BUNDLER_PATH", variable("ROCM_PATH")? + "/llvm/bin/clang-offload-bundler");
+    Ok(command)
+}
+
 /// Needs Tensile 4.43 or later, and its logic.
 pub fn gfx942(bench: &Bench) -> Result<()> {
     const LOGIC: &str = "aquavanjaram942/*.yaml";
@@ -123,12 +153,9 @@ impl<'a> Library<'a> {
     /// Returns the baseline's measure.
     fn cold(&self) -> Result<Measure> {
         let ours = self.ours()?;
-        let mut upstream = self.bench.command(variable("TENSILE_PYTHON")?);
+        let mut upstream = with_bundler(self.bench.command(variable("TENSILE_PYTHON")?))?;
         upstream.arg(variable("TENSILE_DIR")? + "/Tensile/bin/TensileCreateLibrary");
-        upstream.env(
-            "TENSILE_ROCM_OFFLOAD_BUNDLER_PATH",
-            variable("ROCM_PATH")? + "/llvm/bin/clang-offload-bundler",
-        );
+
         let baseline = self.time(&mut upstream, "theirs")?;
         print_row(self.name, baseline, ours);
         println!(

@@ -67,17 +67,9 @@ fn rocblas() {
     let printed = follow(&project, "rocblas.md", "cp -rs \"$TENSILE_DIR\" Tensile; LOGIC=logic");
     assert!(printed.contains("every entry leads to a file and a kernel"), "{printed}");
 
-    // rocBLAS's CMake calls this function of Tensile's.
-    project.write(
-        "CMakeLists.txt",
-        "cmake_minimum_required(VERSION 3.21)\nproject(step NONE)\nset(Tensile_ROOT ${CMAKE_SOURCE_DIR}/Tensile/Tensile)
-        file(READ ${Tensile_ROOT}/cmake/TensileConfig.cmake text)\nstring(FIND \"${text}\" \"function(TensileCreateCopyTarget\" at)
-        string(SUBSTRING \"${text}\" ${at} -1 functions)\ncmake_language(EVAL CODE \"${functions}\")
-        TensileCreateLibraryFiles(${CMAKE_SOURCE_DIR}/logic ${CMAKE_BINARY_DIR}/Tensile ARCHITECTURE gfx1100 CODE_OBJECT_VERSION default
-          COMPILER hipcc LIBRARY_FORMAT msgpack MERGE_FILES SEPARATE_ARCHITECTURES LAZY_LIBRARY_LOADING)",
-    );
+    project.run(&format!("cp '{REPOSITORY}/tests/tensile-step.cmake' CMakeLists.txt"));
     // It reads the manifest as ASCII, so its build folder lies outside the project.
-    project.run("cmake -G Ninja -B ../step; ninja -C ../step TENSILE_LIBRARY_TARGET; wavekiln diff ../step/Tensile/library build/library");
+    project.run("cmake -G Ninja -B ../step -DTensile_ROOT=\"$PWD/Tensile/Tensile\"; ninja -C ../step TENSILE_LIBRARY_TARGET; wavekiln diff ../step/Tensile/library build/library");
 }
 
 #[test]
