@@ -44,7 +44,7 @@ readonly buildgrid_requirement='buildgrid[database]==0.8.*' buildgrid_python=3.1
 # A part is redone when its line changes. Raise the leading number after changing its layout.
 declare -rA pins=(
   [hip]="1 $llvm_major $hip_version $device_libs_package $device_libs_version"
-  [hip-cmake]="2 $hip_version"
+  [hip-cmake]="3 $hip_version"
   [ck]="1 $aiter_version $aiter_sha256"
   [rocrtst]="1 $rocr_version"
   [tensile]="1 $rocblas_version $hip_version $llvm_major $pyyaml_version $msgpack_version"
@@ -203,10 +203,10 @@ install_hip_cmake() {
   ln -s "$rocm/include" "$1"
   ln -s "$rocm"/lib/libamdhip64.so* "$own"
   printf 'include("%s")\n' "$own/cmake/hip-lang/hip-lang-config.cmake" >"$1/lib/cmake/hip-lang/hip-lang-config.cmake"
-  # For `cmake -C`. CMake's own test of a HIP compiler needs a GPU's tools.
+  # For `cmake -C`. CMake's own tests of a HIP compiler would link against a GPU's runtime.
   printf 'set(%s [[%s]] CACHE STRING "")\n' CMAKE_PREFIX_PATH "$1" CMAKE_HIP_COMPILER_ROCM_ROOT "$1" \
     CMAKE_HIP_COMPILER "$rocm/llvm/bin/clang++" CMAKE_HIP_COMPILER_FORCED ON CMAKE_HIP_ARCHITECTURES gfx942 \
-    HIP_PLATFORM amd BUILD_TESTING OFF >"$1/settings.cmake"
+    CMAKE_HIP_COMPILER_ID_TEST_FLAGS_FIRST -c HIP_PLATFORM amd BUILD_TESTING OFF >"$1/settings.cmake"
   # HIP's package looks for these two, which only its runtime library uses.
   for package in amd_comgr hsa-runtime64; do
     mkdir "$1/lib/cmake/$package"

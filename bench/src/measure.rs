@@ -90,7 +90,7 @@ impl Bench {
             .current_dir(self.folder.path())
             .env("WAVEKILN_CACHE", self.path("cache"))
             .env("CCACHE_DIR", self.path("ccache"));
-        command.env_remove("MAKEFLAGS").env_remove("CARGO_MAKEFLAGS");
+        command.env_remove("WAVEKILN_EXPLAIN").env_remove("MAKEFLAGS").env_remove("CARGO_MAKEFLAGS");
         command
     }
 
