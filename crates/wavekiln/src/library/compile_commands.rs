@@ -130,11 +130,11 @@ impl CompileCommand {
 
 /// For Ninja, CMake leaves an object's path without quotes, spaces and all.
 fn with_quoted_output(command: &str) -> String {
-    let parts =
-        command.rsplit_once(" -o ").and_then(|(before, rest)| Some((before, rest.split_once(" -c ")?)));
+    let next = if command.contains(".o -x hip -c ") { " -x hip -c " } else { " -c " };
+    let parts = command.rsplit_once(" -o ").and_then(|(before, rest)| Some((before, rest.split_once(next)?)));
     match parts {
         Some((before, (object, after))) if object.contains("CMakeFiles/") && !object.starts_with('"') => {
-            format!("{before} -o {} -c {after}", shlex::try_quote(object).unwrap_or_default())
+            format!("{before} -o {}{next}{after}", shlex::try_quote(object).unwrap_or_default())
         }
         _ => command.to_owned(),
     }

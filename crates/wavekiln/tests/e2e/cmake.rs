@@ -106,7 +106,7 @@ fn a_target_in_cmakes_hip_language_is_batched_for_its_architectures() {
     let body = "enable_language(HIP)\nfile(GLOB sources src/*.cpp)\nadd_library(k ${sources})
         set_source_files_properties(${sources} PROPERTIES LANGUAGE HIP)\nset_property(TARGET k PROPERTY HIP_ARCHITECTURES gfx90a gfx942)
         target_compile_options(k PRIVATE -nogpuinc)\ntarget_include_directories(k PRIVATE include)\nwavekiln_batch_target(k)";
-    project.configure("Ninja", body, "-C \"$HIP_CMAKE_DIR/settings.cmake\"");
+    project.configure("Ninja", body, "-C \"$HIP_CMAKE_DIR/settings.cmake\" -DCMAKE_HIP_STANDARD=17");
     assert_says(&project.make(""), &["and 2 more for gfx90a", "3 objects of k"]);
     project.says("wavekiln inspect build/libk.a", &["gfx90a: 3 kernels", "gfx942: 3 kernels"]);
     project.has_no_work("");

@@ -49,13 +49,15 @@ fn own_kernels() {
 #[test]
 fn ck() {
     let project = Project::new();
-    // The tile engine's 21,000 targets would take most of the time.
-    let before = "cp -rs \"$CK_DIR\" composable_kernel; cd composable_kernel; rm tile_engine/CMakeLists.txt; touch tile_engine/CMakeLists.txt
+    // The tile engine's 21,000 targets would take most of the time. CK reads its lists of files as ASCII, so the tree
+    // lies outside the project.
+    let before =
+        "cp -rs \"$CK_DIR\" ../ck; cd ../ck; rm tile_engine/CMakeLists.txt; touch tile_engine/CMakeLists.txt
 
         cmake() { command cmake -C \"$HIP_CMAKE_DIR/settings.cmake\" \"$@\"; }";
     follow(&project, "ck.md", before);
     project.says(
-        "grep 'in batches' composable_kernel/build/build.ninja",
+        "grep 'in batches' ../ck/build/build.ninja",
         &["device_grouped_conv2d_fwd_instance in batches", "tile_fmha_fwd_instances in batches"],
     );
 }
