@@ -13,6 +13,7 @@ const DEFINE_OPTIONS: [&str; 2] = ["-D", "-U"];
 const DEFINES: &str = "wk-defines";
 
 /// What a compiler reads, apart from headers in place.
+#[derive(Clone)]
 pub(crate) struct Input {
     pub subject: String,
     /// In rooted form, or one of `files`.
@@ -61,6 +62,13 @@ impl Pass<'_> {
         action
     }
 
+    /// The action, stopping after the preprocessor.
+    pub fn preprocessor(self, options: &[&str]) -> Action {
+        let job = self.job.clone().without(&["-emit-", "-S"]).with(options.iter().copied().chain(["-w"]));
+        let action = Pass { job: &job, ..self }.action();
+        Action { kind: "preprocessor", estimate: Cost::new(0.3, 150), placement: Placement::Here, ..action }
+    }
+
     pub fn run(self, task: &Task) -> Result<Outputs> {
         self.run_as(task, |action| action, "", |_, outputs| Ok(outputs))
     }
@@ -107,10 +115,7 @@ impl Pass<'_> {
 
     fn has_the_text_of(self, task: &Task, other: &Job) -> Result<bool> {
         let fingerprint = |job: &Job| {
-            let job = job.clone().without(&["-emit-", "-S"]).with(["-E", "-dD", "-w"]);
-            let mut action = Pass { job: &job, ..self }.action();
-            (action.kind, action.estimate, action.placement) =
-                ("preprocessor", Cost::new(0.3, 150), Placement::Here);
+            let action = Pass { job, ..self }.preprocessor(&["-E", "-dD"]);
             let text = |outputs: Outputs| {
                 Ok(Outputs {
                     log: preprocessed::fingerprint(&outputs.file(OUTPUT)?.bytes()?).to_string(),

@@ -7,7 +7,7 @@ use engine::{Blob, Outputs, Task, parse_depfile};
 use super::{
     Share,
     member::{Member, Parts},
-    short_jobs, step,
+    short_jobs, step, stubs,
 };
 use crate::{
     Error, Result,
@@ -39,7 +39,8 @@ const REPLY: &str = "reply";
 pub(super) fn compile(task: &Task, passes: &Passes, input: &Input, members: &[&Member]) -> Result<Outcome> {
     let job =
         passes.host.as_ref().ok_or_else(|| Error::Unsupported("a batch needs a host pass".to_owned()))?;
-    let pass = Pass { input, job: &step::front_end(job), target: None };
+    let (front_end, input) = &stubs::without_kernel_bodies(task, &step::front_end(job), input)?;
+    let pass = Pass { input, job: front_end, target: None };
     let refinement = format!("{} {}", crate::own_code(task)?, passes.device_only);
     // Each module's object takes the module's place under its name.
     let outputs = pass.run_as(task, step::writing_ir, &refinement, |task, front_end| {

@@ -15,6 +15,7 @@ mod host;
 mod member;
 mod short_jobs;
 mod step;
+mod stubs;
 mod text;
 mod together;
 

@@ -275,3 +275,13 @@ fn flags_that_a_batch_cannot_honour_give_the_plain_kernels() {
         );
     }
 }
+
+#[test]
+fn the_host_pass_does_not_instantiate_the_bodies_of_kernels() {
+    let header = "template <int N> [[deprecated]] __device__ int old() { return N; }
+        template <int N> __global__ void aged(int* p) { *p = old<N>(); }";
+    let source = |value: i32| format!("void RUN() {{ aged<{value}><<<1, 1>>>(nullptr); }}");
+    let (_, ran, _) = build_both_ways(header, &[&source(1), &source(2)], "");
+    assert_eq!(ran.passes().len(), 2);
+    assert_eq!(ran.stderr.matches("warning: 'old<1>' is deprecated").count(), 1, "{}", ran.stderr);
+}

@@ -1,0 +1,97 @@
+//! Spares a host pass the bodies of kernels.
+//!
+//! The host needs only a kernel's signature, yet clang instantiates its body and all that it calls, and throws that
+//! away. Under `if constexpr (false)` a body is still parsed, but not instantiated.
+
+use super::lex::{Kind, Token, tokens};
+
+/// `text` with the body of each kernel discarded, on the same lines. `None` if there is none to discard.
+pub(crate) fn discard(text: &str) -> Option<String> {
+    let tokens = tokens(text);
+    let (mut edited, mut copied) = (String::new(), 0);
+    for (place, token) in tokens.iter().enumerate() {
+        if token.text == "__global__"
+            && token.start >= copied
+            && let Some((start, end)) = body(&tokens[place..])
+        {
+            edited.extend([&text[copied..start], "if constexpr (false) {", &text[start..end], "}"]);
+            copied = end;
+        }
+    }
+    (copied > 0).then(|| edited + &text[copied..])
+}
+
+/// What lies between the braces of the function that `tokens` start in. A body with conditionals is left as it is:
+/// its braces may not pair up, and most often it already hides from the host.
+fn body(tokens: &[Token]) -> Option<(usize, usize)> {
+    let open = tokens.iter().position(|token| matches!(token.text, "{" | ";" | "requires"))?;
+    let (mut parentheses, mut conditionals) = (0_usize, 0_usize);
+    for token in &tokens[..open] {
+        match (token.text, directive(token)) {
+            ("(", _) => parentheses += 1,
+            (")", _) => parentheses = parentheses.checked_sub(1)?,
+            (_, Some(name)) if name.starts_with("if") => conditionals += 1,
+            (_, Some(name)) if name.starts_with("endif") => conditionals = conditionals.checked_sub(1)?,
+            (_, Some(_)) if conditionals == 0 => return None,
+            _ => {}
+        }
+    }
+    if (tokens[open - 1].text, tokens[open].text, parentheses, conditionals) != (")", "{", 0, 0) {
+        return None;
+    }
+    let mut braces = 0;
+    for token in &tokens[open..] {
+        braces += i32::from(token.text == "{") - i32::from(token.text == "}");
+        if braces == 0 {
+            return Some((tokens[open].end(), token.start));
+        }
+        if directive(token).is_some_and(|name| !name.starts_with("pragma")) {
+            break;
+        }
+    }
+    None
+}
+
+fn directive<'t>(token: &Token<'t>) -> Option<&'t str> {
+    (token.kind == Kind::Directive).then(|| token.text[1..].trim_start())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_body_is_discarded_on_its_own_lines() {
+        let text = |body: &str| {
+            format!("__global__ void\n#if A\nbounds(1)\n#endif\nk(int a) {{{body}}}\nvoid host() {{ k(); }}")
+        };
+        let body = "\n#pragma unroll\nfor (;;) { f('}'); } // }\n";
+        assert_eq!(discard(&text(body)), Some(text(&format!("if constexpr (false) {{{body}}}"))));
+    }
+
+    #[test]
+    fn what_may_be_no_body_is_left() {
+        for text in [
+            "__global__ void k(); void host() {}",
+            "#define KERNEL __global__\nvoid host() {}",
+            "DECLARE(__global__) void host() {}",
+            "__global__ void k(T t = T() {}) {}",
+            "__global__ void k() requires requires(T t) { t.a; } {}",
+            "#if A\n__global__\n#endif\nvoid maybe_host() {}",
+            "#if A\n__global__ void k()\n#else\nvoid host()\n{}\n#endif",
+            "__global__ void k() {\n#if A\nif (a) {\n#else\nif (b) {\n#endif\n} } }",
+        ] {
+            assert_eq!(discard(text), None, "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn lines_stay_in_place(text in "(__global__ |\\(\\)|[(){};é\n]|#if|#endif)*") {
+            prop_assert!(discard(&text).is_none_or(|edited| edited.lines().count() == text.lines().count()));
+        }
+    }
+}
