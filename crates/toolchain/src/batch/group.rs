@@ -67,8 +67,9 @@ pub fn plan(
             Ok(parts) => {
                 let imports: BTreeSet<_> =
                     parts.segments().flat_map(|segment| segment.shape.imports.clone()).collect();
+                let roles = Vec::from_iter(parts.headers.iter().map(Header::role));
                 groups
-                    .entry((flags, Vec::from_iter(parts.headers.iter().map(Header::role)), imports))
+                    .entry((flags, parts.own.shape.switches.clone(), roles, imports))
                     .or_default()
                     .push(Member { unit, parts: Some(parts) });
             }
@@ -80,7 +81,7 @@ pub fn plan(
     }
     for ((flags, ..), group) in groups {
         if let [only] = &group[..] {
-            explain(&only.unit, "no other source has the same flags, headers and `using` directives");
+            explain(&only.unit, "no other source has the same flags, macros, headers and `using` directives");
         }
         for part in split(group, batching.size) {
             let clashes = clashes(&part);

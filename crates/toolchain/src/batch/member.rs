@@ -178,9 +178,9 @@ fn read_source(task: &Task, path: &Path) -> Result<Option<String>> {
 
 fn read_family(task: &Task, file: &Path, path: String) -> Result<Option<Arc<Segment>>> {
     Ok(read_source(task, file)?.and_then(|text| {
-        let shape = Shape::of(&text, &BTreeSet::new())
-            .ok()
-            .filter(|shape| !(shape.exports || shape.calls_others || shape.has_prototypes))?;
+        let shape = Shape::of(&text, &BTreeSet::new()).ok().filter(|shape| {
+            !(shape.exports || shape.calls_others || shape.has_prototypes) && shape.switches.is_empty()
+        })?;
         Some(Arc::new(Segment { suffix: suffix(&path), path, text, shape }))
     }))
 }

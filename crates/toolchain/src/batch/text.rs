@@ -11,7 +11,8 @@ use crate::{ir::host::MARKER, source::Edit};
 
 pub(super) fn headers(members: &[&Member]) -> String {
     let lists = Vec::from_iter(members.iter().flat_map(|member| &member.parts).map(|parts| &parts.headers));
-    let mut text = String::new();
+    let first = members.first().and_then(|member| member.parts.as_ref());
+    let mut text = first.map(|parts| parts.own.shape.switches.concat()).unwrap_or_default();
     for place in 0..lists.first().map_or(0, |list| list.len()) {
         let operands = BTreeSet::from_iter(lists.iter().map(|list| &list[place].operand));
         text.extend(operands.into_iter().map(|operand| format!("#include {operand}\n")));

@@ -16,7 +16,7 @@ pub(crate) struct Include {
 /// A change that the text needs in a batch, at a span of bytes.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Edit {
-    /// An `#include`, which the batch has at its top.
+    /// An `#include` or a switch, which the batch has at its top.
     Remove,
     /// The name that a declaration introduces.
     Declare,
@@ -34,6 +34,8 @@ pub(crate) enum Edit {
 
 #[derive(Debug, Default)]
 pub(crate) struct Shape {
+    /// The `#define` lines before all else that give a macro a literal value, by which a source sets up its headers.
+    pub switches: Vec<String>,
     pub includes: Vec<Include>,
     /// Aliases, constants and types, which get new names in a batch, and `main`.
     pub renamed: BTreeSet<String>,
@@ -123,6 +125,7 @@ impl Shape {
         let is_directive = |edit: &Edit| matches!(edit, Edit::Remove);
         self.edits.iter().all(|(_, edit)| is_directive(edit))
             && !self.has_bodies
+            && self.switches.is_empty()
             && self.imports.is_empty()
             && self.instantiations.is_empty()
             && self.specialised.is_empty()
@@ -169,11 +172,20 @@ impl Shape {
                 }
                 []
                 | ["error" | "warning", ..]
+                | ["pragma", "message", ..]
                 | ["pragma", "unroll" | "nounroll", ..]
                 | ["pragma", "clang", "loop", ..] => {}
                 // They affect only warnings, and a batch ends their effect with the file.
                 ["pragma", "clang" | "GCC", "diagnostic", ..] => {}
                 ["pragma", ..] => return Err("it has a pragma".into()),
+                ["define", name, ref value @ ..]
+                    if self.edits.len() == self.switches.len()
+                        && code.is_empty()
+                        && parts[2..].iter().all(|part| part.kind == Kind::Literal) =>
+                {
+                    self.switches.push(format!("#define {name} {}\n", value.join(" ")));
+                    self.edits.push((token.start..token.end(), Edit::Remove));
+                }
                 ["define" | "undef", ..] => return Err("it has macros of its own".into()),
                 [other, ..] => return Err(format!("it has a `#{other}` directive")),
             }
@@ -440,7 +452,8 @@ mod tests {
     #[test]
     fn what_could_change_in_a_batch_is_refused() {
         for (text, reason) in [
-            ("#define N 1", "macros of its own"),
+            ("#include <map>\n#define N 1", "macros of its own"),
+            ("#define N other\n#include <map>", "macros of its own"),
             ("#pragma clang fp contract(off)", "a pragma"),
             ("namespace { int f() { return 1; } }", "anonymous namespace"),
             ("static int f() { return 1; }", "static function `f`"),

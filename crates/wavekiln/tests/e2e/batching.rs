@@ -285,3 +285,18 @@ fn the_host_pass_does_not_instantiate_the_bodies_of_kernels() {
     assert_eq!(ran.passes().len(), 2);
     assert_eq!(ran.stderr.matches("warning: 'old<1>' is deprecated").count(), 1, "{}", ran.stderr);
 }
+
+#[test]
+fn sources_that_set_up_their_headers_alike_share_a_batch() {
+    let project = Project::new();
+    project.write("include/steps.hpp", "#include \"hip.hpp\"\nconstexpr int steps = STEPS;");
+    for (index, value) in [1, 1, 5, 5].into_iter().enumerate() {
+        let run = format!("void run{index}() {{ launch<steps + STEPS + {index}>(); }}");
+        project
+            .write(&format!("s{index}.cpp"), format!("#define STEPS {value}\n#include \"steps.hpp\"\n{run}"));
+    }
+    project.plain_library("s*.cpp", &format!("--offload-arch=gfx942 {LIGHT}"));
+    let ran = project.run(&format!("wavekiln lib s*.cpp --arch gfx942 -o ours.a --explain -- {LIGHT}"));
+    assert_eq!(ran.passes()[2..], ["host pass s0.cpp and 1 more", "host pass s2.cpp and 1 more"]);
+    project.same_kernels("plain.a", "ours.a");
+}
