@@ -47,13 +47,15 @@ fn keep(bench: &Bench, name: &str, baseline: Measure, sources: usize) -> Result<
     simulation::keep_baseline(name, baseline, sources)
 }
 
-/// `own_flags` are those that the library's CMake adds.
-pub fn instances(bench: &Bench, folder: &str, own_flags: &str) -> Result<()> {
-    let sources = sources_in(&ck::path(INSTANCES)?.join(folder), "device_")?;
-    let library = folder.split('/').next().unwrap_or(folder);
-    let mut flags = instance_flags(bench)?;
-    flags.extend(own_flags.split_whitespace().map(String::from));
-    compare(bench, &format!("the `{library}` library, {} sources", sources.len()), &sources, &flags).map(drop)
+pub fn instances(bench: &Bench, library: &str) -> Result<()> {
+    let sources = sources_in(&ck::path(INSTANCES)?.join(library), "device_")?;
+    compare(
+        bench,
+        &format!("the `{library}` library, {} sources", sources.len()),
+        &sources,
+        &instance_flags(bench)?,
+    )
+    .map(drop)
 }
 
 pub fn fmha_64(bench: &Bench) -> Result<()> {

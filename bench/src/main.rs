@@ -27,14 +27,8 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("pooling-small", pooling::small),
     ("shards-light", libraries::light_shards),
     ("shards-heavy", libraries::heavy_shards),
-    ("gemm-ab-scale", |bench| {
-        libraries::instances(
-            bench,
-            "gemm_ab_scale/device_gemm_ab_scale_xdl_f8_f8_bf16",
-            "-mllvm -greedy-reverse-local-assignment=1",
-        )
-    }),
-    ("softmax", |bench| libraries::instances(bench, "softmax", "")),
+    ("batchnorm", |bench| libraries::instances(bench, "batchnorm")),
+    ("softmax", |bench| libraries::instances(bench, "softmax")),
     ("fmha-64", libraries::fmha_64),
     ("fmha-128", libraries::fmha_128),
     ("fmha-backward", libraries::fmha_backward),

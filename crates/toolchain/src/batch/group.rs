@@ -111,7 +111,7 @@ pub fn plan(
 fn split(group: Vec<Member>, size: Option<usize>) -> Vec<Vec<Member>> {
     let mut by_shard = BTreeMap::<_, Vec<_>>::new();
     for member in group {
-        by_shard.entry(shard(&member).map(String::from)).or_default().push(member);
+        by_shard.entry(member.shard().map(String::from)).or_default().push(member);
     }
     let (mut sets, mut rest) = (Vec::new(), Vec::new());
     for (shard, members) in by_shard {
@@ -159,15 +159,6 @@ fn split_by_bits<T>(mut items: Vec<(Vec<u8>, T)>, fits: &impl Fn(&[(Vec<u8>, T)]
     parts
 }
 
-/// The template arguments of a source that only instantiates its family's function.
-fn shard(member: &Member) -> Option<&str> {
-    let parts = member.parts.as_ref().filter(|parts| parts.family.is_some())?;
-    match &parts.own.shape.instantiations[..] {
-        [signature] => Some(signature.split_once('<')?.1.split_once('(')?.0),
-        _ => None,
-    }
-}
-
 /// Generators name a file by its parameters, the most important first.
 fn affinity(member: &Member) -> Vec<String> {
     let unit = &member.unit;
@@ -177,7 +168,7 @@ fn affinity(member: &Member) -> Vec<String> {
         }
         _ => "".into(),
     };
-    let words = shard(member).into_iter().chain(derived.split(['_', '-'])).map(String::from);
+    let words = member.shard().into_iter().chain(derived.split(['_', '-'])).map(String::from);
     unit.affinity.iter().cloned().chain(words).chain([unit.name.clone()]).collect()
 }
 

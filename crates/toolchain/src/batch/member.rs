@@ -81,7 +81,18 @@ impl Member {
             (Source::Generated { .. }, _) => 1,
             (_, Some(shape)) if shape.calls_others => 0,
             (_, Some(shape)) if !shape.specialised.is_empty() => 4,
+            // CK's namespace for files with a whole table of kernels. Twelve of those have taken 7.6 GB together.
+            (_, Some(shape)) if shape.words.contains_key("instance") && self.shard().is_none() => 32,
             _ => 8,
+        }
+    }
+
+    /// The template arguments of a source that only instantiates its family's function.
+    pub fn shard(&self) -> Option<&str> {
+        let parts = self.parts.as_ref().filter(|parts| parts.family.is_some())?;
+        match &parts.own.shape.instantiations[..] {
+            [signature] => Some(signature.split_once('<')?.1.split_once('(')?.0),
+            _ => None,
         }
     }
 
