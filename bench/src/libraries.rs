@@ -1,4 +1,4 @@
-//! Kernel libraries for gfx942. The baseline is Ninja compiling each source by itself, and then archiving.
+//! CK's instance libraries and FMHA's kernels.
 
 use std::path::{Path, PathBuf};
 
@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 
 use crate::{
     ck,
-    measure::{Bench, Measure, print_row},
+    library::Library,
+    measure::{Bench, Measure},
     simulation,
 };
 
@@ -16,12 +17,8 @@ const FMHA: &str = "example/ck_tile/01_fmha";
 pub fn light_shards(bench: &Bench) -> Result<()> {
     let template = "grouped_conv2d_fwd_bias_bnorm_clamp/xdl/device_grouped_conv2d_fwd_bias_bn_clamp_xdl_nhwgc_gkyxc_nhwgk_f16_instance";
     let sources = shards(bench, template, 16)?;
-    let baseline = compare(
-        bench,
-        "a light 2D convolution family, 16 shards and the caller",
-        &sources,
-        &instance_flags(bench)?,
-    )?;
+    let baseline =
+        ck_instances(bench, &sources)?.cold("a light 2D convolution family, 16 shards and the caller")?;
     keep(bench, "shards-light", baseline, sources.len())
 }
 
@@ -33,12 +30,8 @@ pub fn heavy_shards(bench: &Bench) -> Result<()> {
         );
         sources.extend(shards(bench, &family, 20)?.into_iter().take(2));
     }
-    let baseline = compare(
-        bench,
-        "four heavy 3D `mem` families, shards 0 and 1 of each",
-        &sources,
-        &instance_flags(bench)?,
-    )?;
+    let baseline =
+        ck_instances(bench, &sources)?.cold("four heavy 3D `mem` families, shards 0 and 1 of each")?;
     keep(bench, "shards-heavy", baseline, sources.len())
 }
 
@@ -49,56 +42,58 @@ fn keep(bench: &Bench, name: &str, baseline: Measure, sources: usize) -> Result<
 
 pub fn instances(bench: &Bench, library: &str) -> Result<()> {
     let sources = sources_in(&ck::path(INSTANCES)?.join(library), "device_")?;
-    compare(
-        bench,
-        &format!("the `{library}` library, {} sources", sources.len()),
-        &sources,
-        &instance_flags(bench)?,
-    )
-    .map(drop)
+    ck_instances(bench, &sources)?
+        .cold(&format!("the `{library}` library, {} sources", sources.len()))
+        .map(drop)
 }
 
-pub fn fmha_64(bench: &Bench) -> Result<()> {
-    fmha(
-        bench,
-        "FMHA forward, head size 64",
-        &["--api", "fwd", "--receipt", "2", "--optdim", "64"],
-        "fmha_fwd_d64_fp16",
-        32,
-    )
-}
-
-pub fn fmha_128(bench: &Bench) -> Result<()> {
-    fmha(
-        bench,
-        "FMHA forward, head size 128",
-        &["--api", "fwd", "--receipt", "2", "--optdim", "128"],
-        "fmha_fwd_d128_fp16",
-        32,
-    )
+pub fn fmha_forward(bench: &Bench, size: u32) -> Result<()> {
+    fmha(bench, "gfx942", "fwd", size, 32)?
+        .cold(&format!("FMHA forward, head size {size}, 32 sources"))
+        .map(drop)
 }
 
 pub fn fmha_backward(bench: &Bench) -> Result<()> {
-    fmha(
-        bench,
-        "FMHA backward, head size 64",
-        &["--api", "bwd", "--receipt", "2", "--optdim", "64"],
-        "fmha_bwd_d64_fp16",
-        8,
-    )
+    fmha(bench, "gfx942", "bwd", 64, 8)?.cold("FMHA backward, head size 64, 8 sources").map(drop)
 }
 
-/// The first `count` of flash-attention's sources whose names start with `prefix`.
-fn fmha(bench: &Bench, workload: &str, options: &[&str], prefix: &str, count: usize) -> Result<()> {
+/// Another kernel and another target than anything was tuned to, and the builds that follow a cold one.
+pub fn fmha_split_kv(bench: &Bench) -> Result<()> {
+    let library = fmha(bench, "gfx950", "fwd_splitkv", 64, 16)?;
+    library.cold("FMHA split-KV for gfx950, head size 64, 16 sources")?;
+    library.rebuilds()
+}
+
+/// The first `count` of flash-attention's fp16 sources for an API and a head size.
+fn fmha<'a>(
+    bench: &'a Bench,
+    target: &'static str,
+    api: &str,
+    size: u32,
+    count: usize,
+) -> Result<Library<'a>> {
+    let prefix = format!("fmha_{api}_d{size}_fp16");
     let mut generator = bench.command("python3");
     generator.arg("-B").arg(ck::path(FMHA)?.join("generate.py"));
-    bench.run(generator.args(["--targets", "gfx942", "--output_dir", "fmha"]).args(options))?;
-    let sources = sources_in(&bench.path("fmha"), prefix)?;
+    bench.run(generator.args([
+        "--targets",
+        target,
+        "--output_dir",
+        "fmha",
+        "--api",
+        api,
+        "--receipt",
+        "2",
+        "--optdim",
+        &size.to_string(),
+    ]))?;
+    let mut sources = sources_in(&bench.path("fmha"), &prefix)?;
     ensure!(sources.len() >= count, "the generator wrote only {} sources named {prefix}*", sources.len());
     let mut flags =
         ck::flags("-DCK_TILE_USE_WMMA=0 -DCK_TILE_FMHA_FWD_FAST_EXP2=1 -fgpu-flush-denormals-to-zero -w")?;
     flags.push(format!("-I{}", ck::path(FMHA)?.display()));
-    compare(bench, &format!("{workload}, {count} sources"), &sources[..count], &flags).map(drop)
+    sources.truncate(count);
+    Ok(Library { bench, target, sources, flags })
 }
 
 fn sources_in(folder: &Path, prefix: &str) -> Result<Vec<PathBuf>> {
@@ -124,7 +119,7 @@ fn shards(bench: &Bench, template: &str, count: usize) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-fn instance_flags(bench: &Bench) -> Result<Vec<String>> {
+fn ck_instances<'a>(bench: &'a Bench, sources: &[PathBuf]) -> Result<Library<'a>> {
     bench.write("include/ck/config.h", "#pragma once\n")?;
     let types = ["INT8", "FP8", "BF8", "FP16", "BF16", "FP32", "FP64"]
         .map(|name| format!("-DCK_ENABLE_{name}"))
@@ -135,35 +130,5 @@ fn instance_flags(bench: &Bench) -> Result<Vec<String>> {
     flags.extend(
         [bench.path("include"), ck::path("library/include")?].map(|folder| format!("-I{}", folder.display())),
     );
-    Ok(flags)
-}
-
-/// Returns the baseline's measure.
-fn compare(bench: &Bench, workload: &str, sources: &[PathBuf], flags: &[String]) -> Result<Measure> {
-    let command = [ck::compiler(&["gfx942"])?, flags.to_vec()].concat();
-    let mut ninja = format!(
-        "rule hip\n  command = {} -c $in -o $out\n",
-        shlex::try_join(command.iter().map(String::as_str))?
-    );
-    ninja += "  description = $out\nrule archive\n  command = llvm-ar qcsD $out $in\n";
-    for (index, source) in sources.iter().enumerate() {
-        ninja += &format!("build {index}.o: hip {}\n", source.display().to_string().replace(' ', "$ "));
-    }
-    ninja += &format!(
-        "build plain.a: archive {}\n",
-        (0..sources.len()).map(|index| format!("{index}.o ")).collect::<String>()
-    );
-    bench.write("build.ninja", ninja)?;
-
-    let mut ours = bench.wavekiln()?;
-    let ours = bench.time(
-        ours.args(["lib", "--arch", "gfx942", "--out", "ours.a", &bench.jobs])
-            .args(sources)
-            .arg("--")
-            .args(flags),
-    )?;
-    let baseline = bench.time(bench.command("ninja").arg(&bench.jobs))?;
-    print_row(workload, baseline, ours);
-    bench.compare(workload, "plain.a", "ours.a")?;
-    Ok(baseline)
+    Ok(Library { bench, target: "gfx942", sources: sources.to_vec(), flags })
 }

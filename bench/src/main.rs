@@ -8,6 +8,7 @@ mod cmake;
 mod families;
 mod launcher;
 mod libraries;
+mod library;
 mod measure;
 mod opencl;
 mod pooling;
@@ -27,11 +28,11 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("pooling-small", pooling::small),
     ("shards-light", libraries::light_shards),
     ("shards-heavy", libraries::heavy_shards),
-    ("batchnorm", |bench| libraries::instances(bench, "batchnorm")),
     ("softmax", |bench| libraries::instances(bench, "softmax")),
-    ("fmha-64", libraries::fmha_64),
-    ("fmha-128", libraries::fmha_128),
+    ("fmha-64", |bench| libraries::fmha_forward(bench, 64)),
+    ("fmha-128", |bench| libraries::fmha_forward(bench, 128)),
     ("fmha-backward", libraries::fmha_backward),
+    ("fmha-split-kv", libraries::fmha_split_kv),
     ("launcher", launcher::run),
     ("prefetch", launcher::prefetch),
     ("opencl", opencl::run),

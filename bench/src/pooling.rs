@@ -21,6 +21,12 @@ function(program name kernel)
 endfunction()
 "#;
 
+const PACKAGE_PROJECT: &str = "cmake_minimum_required(VERSION 3.21)
+project(ours NONE)
+find_package(wavekiln REQUIRED)
+wavekiln_pooling()
+";
+
 struct Sweep<'a> {
     bench: &'a Bench,
     targets: &'a [&'a str],
@@ -66,7 +72,18 @@ pub fn small(bench: &Bench) -> Result<()> {
         plain.push(bench.time(bench.command("ninja").args(["-C", run, &bench.jobs]))?);
         ours.push(pooling(&format!("{run}.cache"), &["--only", &sweep.programs[0].0])?);
     }
-    print_row("pooling, one program", Measure::median(plain), Measure::median(ours));
+    let plain = Measure::median(plain);
+    print_row("pooling, one program", plain, Measure::median(ours));
+
+    bench.write("package/CMakeLists.txt", PACKAGE_PROJECT)?;
+    let package = bench.run(bench.wavekiln()?.arg("cmake-dir"))?;
+    let mut cmake = bench.command("cmake");
+    cmake.args(["-GNinja", "-Spackage", "-Bpackage/build", "-DSUPPORTED_GPU_TARGETS=gfx942"]);
+    bench.run(cmake.arg(format!("-Dwavekiln_DIR={}", package.trim_end())))?;
+    let mut ninja = bench.command("ninja");
+    ninja.args(["-Cpackage/build", &bench.jobs, &sweep.programs[0].0]);
+    print_row("pooling, one program, through CMake", plain, bench.time(&mut ninja)?);
+    bench.run(bench.wavekiln()?.args(["cache", "clean"]))?;
 
     const HEADER: &str = "include/ck_tile/core/config.hpp";
     bench.run(bench.command("cp").arg("-rs").arg(ck::path("")?).arg("ck"))?;

@@ -10,11 +10,10 @@ use engine::{Blob, Cost, Key, Outputs, Roots, Task, escape_for_make, parse_depfi
 use crate::{
     CodeChanges, Error, Result,
     chain::{self, Chain},
-    driver,
+    driver, early_inline,
     job::Job,
     pass::Input,
     passes::Passes,
-    pipeline::{EARLY_INLINE_NOTE, keeps_costly_early_inline},
     prefetch, rocm,
     unit::short_hash,
 };
@@ -129,11 +128,11 @@ impl Launch {
         let Some((source, destination)) = source_and_destination(&answer.jobs) else {
             return Ok(Outputs::default());
         };
-        if keeps_costly_early_inline(&mut answer, self.changes.drop_early_inline) {
+        if early_inline::is_kept_at_a_cost(&mut answer, self.changes.drop_early_inline) {
             // Once for each cache, and not once for each of a build's thousands of compiles.
             let told = task
                 .memo::<Error>(None, &Key::new("early inline note").private(), |_| Ok(Outputs::default()))?;
-            note.extend((!told.cached).then(|| format!("{EARLY_INLINE_NOTE}\n")));
+            note.extend((!told.cached).then(|| format!("{}\n", early_inline::NOTE)));
         }
         let roots = task.engine().roots();
         let cuid = short_hash(&format!("{source}\0{}", roots.rooted(&destination)?));

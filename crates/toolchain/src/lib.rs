@@ -8,6 +8,7 @@ mod assemble;
 mod batch;
 mod chain;
 mod driver;
+mod early_inline;
 mod error;
 mod headers;
 mod ir;

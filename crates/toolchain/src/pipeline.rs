@@ -8,7 +8,7 @@ use engine::{Roots, Task};
 use crate::{
     CodeChanges, Error, Flags, Result,
     chain::Chain,
-    driver,
+    driver, early_inline,
     headers::SEARCH_OPTIONS,
     job::Job,
     pass::{Input, OUTPUT},
@@ -16,9 +16,6 @@ use crate::{
     rocm,
     source::Include,
 };
-
-const EARLY_INLINE: [&str; 3] =
-    ["-amdgpu-early-inline-all=true", "-amdgpu-early-inline-all=1", "-amdgpu-early-inline-all"];
 
 /// Compiler arguments, by how they start, under which a batch could not give what a compile alone gives.
 const UNBATCHABLE: [(&[&str], &str); 6] = [
@@ -64,8 +61,8 @@ impl Setup {
 
         let mut notes = Vec::from_iter(answer.warnings.lines().map(String::from));
         let mut obstacle = answer.jobs.iter().find_map(obstacle);
-        if keeps_costly_early_inline(&mut answer, changes.drop_early_inline) {
-            notes.push(EARLY_INLINE_NOTE.to_owned());
+        if early_inline::is_kept_at_a_cost(&mut answer, changes.drop_early_inline) {
+            notes.push(early_inline::NOTE.to_owned());
             obstacle = Some("`-amdgpu-early-inline-all` would change its kernels in a batch".to_owned());
         }
         let format = rocm::compressed_format(answer.rocm.as_deref().and_then(rocm::hip_version));
@@ -104,33 +101,6 @@ impl Setup {
             Pipeline::Chain(chain) => Ok(chain.compile(task, input)?.0),
         }
     }
-}
-
-pub(crate) const EARLY_INLINE_NOTE: &str = "note: `-mllvm -amdgpu-early-inline-all=true` makes this compiler 20 to 100 times slower on \
-    large kernels, and rules out batching. AMD's own compiler ignores it. `--drop-early-inline` leaves it out, which changes the code.";
-
-/// Takes the flag out of the jobs if `drop` allows. AMD's LLVM accepts it and does not run the pass, so there it stays.
-pub(crate) fn keeps_costly_early_inline(answer: &mut driver::Answer, drop: bool) -> bool {
-    let is_amds = answer.version.contains("AMD clang") || answer.version.contains("ROCm");
-    let is_costly = !is_amds && answer.jobs.iter().any(|job| job.values(&["-mllvm"]).any(is_early_inline));
-    if is_costly && drop {
-        answer.jobs = std::mem::take(&mut answer.jobs).into_iter().map(without_early_inline).collect();
-    }
-    is_costly && !drop
-}
-
-fn is_early_inline(option: &str) -> bool {
-    EARLY_INLINE.contains(&option)
-        || option.strip_prefix('-').is_some_and(|option| EARLY_INLINE.contains(&option))
-}
-
-fn without_early_inline(mut job: Job) -> Job {
-    while let Some(at) = job.args.windows(2).position(|pair| pair[0] == "-mllvm" && is_early_inline(&pair[1]))
-    {
-        job.args.drain(at..at + 2);
-    }
-    job.args.retain(|arg| !arg.strip_prefix("-plugin-opt=").is_some_and(is_early_inline));
-    job
 }
 
 pub(crate) fn obstacle(job: &Job) -> Option<String> {

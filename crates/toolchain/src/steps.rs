@@ -4,7 +4,7 @@ use amdgpu::{Target, bundle::Format};
 use engine::{Action, Blob, Cost, Digest, Task};
 
 use crate::{
-    Error, Result, batch, driver,
+    Error, Result, batch, driver, early_inline,
     job::Job,
     pass::{Input, OUTPUT, Pass},
     passes::{Device, Passes},
@@ -56,7 +56,7 @@ impl DeviceCompiler {
         let rest =
             [&format!("--offload-arch={target}"), "-c", "-x", "hip", INPUT, "-o", OUTPUT].map(String::from);
         let mut answer = driver::ask(task, &[command, &rest].concat())?;
-        let can_share = !pipeline::keeps_costly_early_inline(&mut answer, false)
+        let can_share = !early_inline::is_kept_at_a_cost(&mut answer, false)
             && answer.jobs.iter().all(|job| pipeline::obstacle(job).is_none());
         let passes =
             Passes::recognise(&answer.jobs, Format::Plain, false).filter(|passes| passes.devices.len() == 1);

@@ -3,6 +3,7 @@
 pub(crate) mod kernel_bodies;
 mod lex;
 mod shape;
+mod syntax;
 
 pub(crate) use lex::identifiers;
 pub(crate) use shape::{Edit, Include, Shape};
