@@ -2,6 +2,9 @@ use std::path::PathBuf;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// How both the system and a tool's log say so.
+pub const DISK_IS_FULL: &str = "No space left on device";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]

@@ -39,7 +39,7 @@ pub use build::{Engine, Event, Goal, Options};
 pub use build_tool::is_stamp_current;
 pub use depfile::{escape_for_make, parse_depfile};
 pub use digest::Digest;
-pub use error::{Error, Result};
+pub use error::{DISK_IS_FULL, Error, Result};
 pub use jobserver::Client as Jobserver;
 pub use key::Key;
 pub use limits::available_memory;

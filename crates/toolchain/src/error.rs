@@ -38,7 +38,11 @@ impl Error {
     /// A command ran and failed, so that another way of building the same thing may still work.
     pub(crate) fn is_command_failure(&self) -> bool {
         use engine::Error::{Failed, OutOfMemory};
-        matches!(self, Self::Engine(Failed { .. } | OutOfMemory { .. }) | Self::Prefetch { .. })
+        match self {
+            Self::Engine(Failed { log, .. }) => !log.contains(engine::DISK_IS_FULL),
+            Self::Engine(OutOfMemory { .. }) | Self::Prefetch { .. } => true,
+            _ => false,
+        }
     }
 }
 

@@ -17,6 +17,11 @@ pub fn print(line: &str) {
     let _ = writeln!(std::io::stderr(), "{}", line.trim_end());
 }
 
+pub fn error_text(message: &str) -> String {
+    let hint = "\nhint: make room, as `wavekiln cache prune` does, or set WAVEKILN_CACHE to a folder on another disk";
+    format!("error: {message}{}", if message.contains(engine::DISK_IS_FULL) { hint } else { "" })
+}
+
 pub struct Console {
     /// Only on a terminal, while goals are being worked on.
     bar: Mutex<Option<ProgressBar>>,

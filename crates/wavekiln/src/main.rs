@@ -146,7 +146,7 @@ fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    console::print(&format!("error: {error:#}"));
+    console::print(&console::error_text(&format!("{error:#}")));
     ExitCode::from(on_error)
 }
 

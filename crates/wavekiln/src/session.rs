@@ -13,7 +13,7 @@ use toolchain::{Batch, Batching, Unit};
 
 use crate::{
     Exit,
-    console::{Console, count, duration},
+    console::{self, Console, count, duration},
     options::RunOptions,
     size,
 };
@@ -196,7 +196,7 @@ impl Session {
             let subject = unit
                 .filter(|unit| !message.contains(&unit.name))
                 .map_or(String::new(), |unit| format!("{}: ", unit.name));
-            self.console.line_once(&format!("error: {subject}{message}"));
+            self.console.line_once(&console::error_text(&format!("{subject}{message}")));
         }
         Exit(1).into()
     }

@@ -189,3 +189,15 @@ fn paths_with_spaces_quotes_and_other_letters_stay_text() {
     project.edit("include/hip.hpp", "x * 31", "x * 37");
     assert!(!String::from_utf8_lossy(&command.output().unwrap().stderr).contains("all from the cache"));
 }
+
+#[test]
+fn a_compiler_that_finds_the_disk_full_is_not_tried_in_other_ways() {
+    let project = Project::with_sources(3);
+    project.edit("include/hip.hpp", "#pragma once", "#pragma once\n#error No space left on device");
+    let ran = project.try_run(&build("--out x.a --explain"));
+    assert!(
+        ran.stderr.contains("hint: make room") && !ran.stderr.contains("pass src/0.cpp:"),
+        "{}",
+        ran.stderr
+    );
+}
