@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use crate::adapter::Way;
 use crate::generator::Generator;
-use crate::hip::{self, Hip};
+use crate::hip::Hip;
 use crate::kernels::{Kernels, SECONDS_PER_KERNEL};
 use crate::link::{CODE_OBJECT, Linker};
 use crate::plan::{Plan, Role, Solution};
@@ -152,23 +152,16 @@ impl<'a> Builder<'a, '_> {
 
     /// The HIP code objects. Their compilers are the largest processes of a build, so no idle worker waits beside them.
     fn compile(&self) -> Result<Files> {
-        let goals = self.hip.groups().into_iter().map(|group| {
-            let files = || group.iter().map(|&name| &self.plan.compiled[name]);
-            Goal {
-                label: hip::label(group.iter().copied()),
-                units: files().map(|file| file.kernels.len() + file.helpers.len()).sum(),
-                estimate: hip::estimate(files()).seconds,
-                work: group,
-            }
-        });
-        let goals = Vec::from_iter(goals);
         all_of(
             self.task
                 .map(&Vec::from_iter(self.plan.compiled.keys()), |name| self.hip.source(self.task, name)),
         )?;
         self.generator.workers.dismiss();
-        let compiled = all_of(self.task.engine().reach(&goals, |task, group| self.hip.build(task, group)))?;
-        Ok(compiled.into_iter().flatten().collect())
+        let engine = self.task.engine();
+        let compiled = engine.reach(&self.hip.goals(engine.width()), |task, groups| {
+            groups.iter().map(|group| self.hip.build(task, group)).collect::<Result<Vec<_>>>()
+        });
+        Ok(all_of(compiled)?.into_iter().flatten().flatten().collect())
     }
 
     /// Once the fast way has differed from Tensile's, the cache keeps that, and these tools never take it again.

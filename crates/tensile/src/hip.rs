@@ -3,13 +3,12 @@
 //! They are compiled under placeholder names and renamed before the link, so an edit that renames every kernel
 //! compiles nothing.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use amdgpu::{Target, edit};
 use anyhow::{Context, Result};
-use engine::{Blob, Cost, Digest, Key, Outputs, Task};
+use engine::{Blob, Cost, Digest, Goal, Key, Outputs, Task};
 use toolchain::DeviceCompiler;
-use xxhash_rust::xxh3::xxh3_64;
 
 use crate::adapter::{Way, kernel_request, next_kernel};
 use crate::build::all_of;
@@ -23,10 +22,11 @@ const INCLUDES: &str =
 const PLACE_DIGITS: usize = 6;
 /// In a group, a placeholder has its file's number and this before that place.
 const IN_GROUP: &str = "_in_group_";
-/// For each target.
-const GROUPS: u64 = 8;
-/// In kernels.
-const LARGEST_IN_GROUP: usize = 64;
+/// More would save little time, and a front end needs 4 MB for each.
+const KERNELS_IN_GROUP: usize = 16;
+
+/// The names of files that share a front end.
+type Group<'a> = Vec<&'a str>;
 
 pub(crate) struct Hip<'a, 'e> {
     generator: &'a Generator<'e>,
@@ -34,7 +34,7 @@ pub(crate) struct Hip<'a, 'e> {
     compilers: BTreeMap<&'a Target, (DeviceCompiler, Digest)>,
 }
 
-pub(crate) fn label<'n>(mut group: impl ExactSizeIterator<Item = &'n str>) -> String {
+fn label<'n>(mut group: impl ExactSizeIterator<Item = &'n str>) -> String {
     match (group.next().unwrap_or_default(), group.len()) {
         (only, 0) => only.to_owned(),
         (first, more) => format!("{first} and {more} more"),
@@ -45,7 +45,7 @@ fn placeholder(prefix: &str, place: usize) -> String {
     format!("{prefix}{place:0PLACE_DIGITS$}")
 }
 
-pub(crate) fn estimate<'f>(files: impl IntoIterator<Item = &'f Compiled>) -> Cost {
+fn estimate<'f>(files: impl IntoIterator<Item = &'f Compiled>) -> Cost {
     let kernels: f64 =
         files.into_iter().map(|file| file.kernels.len() as f64 + file.helpers.len() as f64 / 10.0).sum();
     Cost::new(1.5 + 0.3 * kernels, 250 + 2 * kernels as u64)
@@ -70,19 +70,53 @@ impl<'a, 'e> Hip<'a, 'e> {
         })
     }
 
-    /// Parsing HIP's headers takes as long as four kernels, and most files have few. So files share a front end, in
-    /// groups that adding a file does not disturb.
-    pub fn groups(&self) -> Vec<Vec<&'a str>> {
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
+    /// Parsing HIP's headers takes as long as four kernels, and most files have few. So those share a front end.
+    fn groups(&self) -> Vec<Group<'a>> {
+        let (mut groups, mut open) = (Vec::<Group>::new(), BTreeMap::new());
         for (name, file) in &self.plan.compiled {
-            let is_small = file.helpers.is_empty() && (1..=LARGEST_IN_GROUP).contains(&file.kernels.len());
-            let group = if is_small { Ok(xxh3_64(name.as_bytes()) % GROUPS) } else { Err(name) };
-            groups.entry((&file.target, group)).or_default().push(name.as_str());
+            let kernels = file.kernels.len();
+            let can_share = file.helpers.is_empty() && (1..KERNELS_IN_GROUP).contains(&kernels);
+            let fits =
+                |group: &usize| can_share && self.kernels_in(&groups[*group]) + kernels <= KERNELS_IN_GROUP;
+            match open.get(&file.target).copied().filter(fits) {
+                Some(group) => groups[group].push(name),
+                None => {
+                    open.extend(can_share.then_some((&file.target, groups.len())));
+                    groups.push(vec![name]);
+                }
+            }
         }
-        groups.into_values().collect()
+        groups
     }
 
-    /// The code objects of one of the [`Self::groups`], by name.
+    fn kernels_in(&self, group: &[&str]) -> usize {
+        group.iter().map(|&name| self.plan.compiled[name].kernels.len()).sum()
+    }
+
+    /// Each is groups to build one after another. Large files take the most memory of a whole build, so they queue on
+    /// their share of the jobs, and run beside small ones instead of all at once.
+    pub fn goals(&self, jobs: usize) -> Vec<Goal<Vec<Group<'a>>>> {
+        let (mut large, small): (Vec<_>, Vec<_>) =
+            self.groups().into_iter().partition(|group| self.kernels_in(group) > KERNELS_IN_GROUP);
+        large.sort_by_key(|group| Reverse(self.kernels_in(group)));
+        let [in_large, in_small] = [&large, &small].map(|groups| self.kernels_in(&groups.concat()) as f64);
+        let lanes =
+            ((jobs as f64 * in_large / (in_large + in_small)).round() as usize).max(1).min(large.len());
+        let queues = (0..lanes).map(|lane| Vec::from_iter(large.iter().skip(lane).step_by(lanes).cloned()));
+        let goal = |groups: Vec<Group<'a>>| {
+            let names = groups.concat();
+            let files = || names.iter().map(|&name| &self.plan.compiled[name]);
+            Goal {
+                label: label(names.iter().copied()),
+                units: files().map(|file| file.kernels.len() + file.helpers.len()).sum(),
+                estimate: estimate(files()).seconds,
+                work: groups,
+            }
+        };
+        queues.chain(small.into_iter().map(|group| vec![group])).map(goal).collect()
+    }
+
+    /// The code objects of a group, by name.
     pub fn build(&self, task: &Task, group: &[&str]) -> Result<BTreeMap<String, Blob>> {
         let files = Vec::from_iter(group.iter().map(|&name| (name, &self.plan.compiled[name])));
         let (compiler, digest) = &self.compilers[&files[0].1.target];
