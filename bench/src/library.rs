@@ -32,7 +32,7 @@ impl Library<'_> {
         );
         self.bench.write("build.ninja", ninja)?;
 
-        let (ours, baseline) = (self.ours("ours.a")?, self.baseline()?);
+        let (ours, baseline) = (self.ours()?, self.baseline()?);
         print_row(workload, baseline, ours);
         self.bench.compare(workload, "plain.a", "ours.a")?;
         Ok(baseline)
@@ -40,13 +40,14 @@ impl Library<'_> {
 
     /// After [`Self::cold`]. It edits the first source.
     pub fn rebuilds(&self) -> Result<()> {
-        print_row("the same, with nothing to do", self.baseline()?, self.ours("ours.a")?);
-        println!("<!-- the same, from a warm cache into a new file: {:.2} s -->", self.ours("new.a")?.wall);
+        fs_err::remove_file(self.bench.path("ours.a"))?;
+        println!("<!-- the same, from a warm cache: {:.2} s -->", self.ours()?.wall);
+        print_row("the same, with nothing to do", self.baseline()?, self.ours()?);
         fs_err::write(
             &self.sources[0],
             fs_err::read_to_string(&self.sources[0])? + "\nint edited() { return 1; }\n",
         )?;
-        print_row("the same, after an edit to one source", self.baseline()?, self.ours("ours.a")?);
+        print_row("the same, after an edit to one source", self.baseline()?, self.ours()?);
         Ok(())
     }
 
@@ -54,9 +55,9 @@ impl Library<'_> {
         self.bench.time(self.bench.command("ninja").arg(&self.bench.jobs))
     }
 
-    fn ours(&self, out: &str) -> Result<Measure> {
+    fn ours(&self) -> Result<Measure> {
         let mut command = self.bench.wavekiln()?;
-        command.args(["lib", "--arch", self.target, "--out", out, &self.bench.jobs]);
+        command.args(["lib", "--arch", self.target, "--out=ours.a", &self.bench.jobs]);
         self.bench.time(command.args(&self.sources).arg("--").args(&self.flags))
     }
 }

@@ -95,8 +95,10 @@ fn describe(task: &Task, members: &[&Member], depfile: &Blob) -> Result<Vec<ir::
     let all_parts = || members.iter().filter_map(|member| member.parts.as_ref());
     let shapes = || all_parts().flat_map(|parts| parts.segments().map(|segment| &segment.shape));
     // A template in a header finds a function by its arguments, wherever in the batch that function is declared.
-    let functions: BTreeSet<&[u8]> =
-        shapes().flat_map(|shape| &shape.functions).map(String::as_bytes).collect();
+    let functions: BTreeSet<&[u8]> = shapes()
+        .flat_map(|shape| shape.functions.iter().chain(&shape.hidden))
+        .map(String::as_bytes)
+        .collect();
     let mut in_headers = BTreeSet::new();
     let headers =
         parse_depfile(&depfile.text()?).into_iter().filter_map(|path| task.engine().roots().real(&path));
@@ -106,11 +108,16 @@ fn describe(task: &Task, members: &[&Member], depfile: &Blob) -> Result<Vec<ir::
     }
     let describe = |parts: &Parts| {
         let own = &parts.own;
-        let functions = parts.segments().flat_map(|segment| &segment.shape.functions);
-        let overloads = functions.filter(|name| in_headers.contains(name.as_bytes()));
+        let is_in_headers = |name: &&String| in_headers.contains(name.as_bytes());
+        let overloads = parts.segments().flat_map(|segment| &segment.shape.functions).filter(is_in_headers);
         ir::host::Unit {
             main: own.shape.renamed.contains("main").then(|| format!("main{}", own.suffix)),
             calls_others: own.shape.calls_others,
+            hidden_overload: parts
+                .segments()
+                .flat_map(|segment| &segment.shape.hidden)
+                .find(is_in_headers)
+                .cloned(),
             must_export: overloads.chain(own.shape.specialised.keys()).cloned().collect(),
         }
     };

@@ -25,6 +25,8 @@ pub(crate) struct Unit {
     pub calls_others: bool,
     /// Its functions that the headers name too. That is safe only for ordinary exported ones.
     pub must_export: Vec<String>,
+    /// Such a function in an anonymous namespace, which is never safe.
+    pub hidden_overload: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -136,7 +138,8 @@ impl<'m, 't> Batch<'m, 't> {
         let is_exported = |name: &str| {
             symbols.iter().any(|symbol| *symbol == name || symbol.contains(&format!("{}{name}", name.len())))
         };
-        let name = unit.must_export.iter().find(|name| !is_exported(name))?;
+        let unexported = unit.must_export.iter().find(|name| !is_exported(name));
+        let name = unit.hidden_overload.as_ref().or(unexported)?;
         Some(format!("its function `{name}` may be an overload of one in a header"))
     }
 

@@ -42,6 +42,8 @@ pub(crate) struct Shape {
     pub renamed: BTreeSet<String>,
     /// Functions and function templates, which keep their names.
     pub functions: BTreeSet<String>,
+    /// Function templates in an anonymous namespace. They are renamed, which is safe only if no header has the name.
+    pub hidden: BTreeSet<String>,
     /// Function templates that it specialises, with the number of specialisations.
     pub specialised: BTreeMap<String, usize>,
     /// The signatures of its explicit instantiations.
@@ -81,7 +83,11 @@ impl Shape {
             let length = match words(3)[..] {
                 [";", ..] => 1,
                 ["}", ..] => namespaces.pop().map(|_| 1).ok_or("its braces do not match")?,
-                ["namespace", "{", ..] => return Err("it has an anonymous namespace".into()),
+                ["namespace", "{", ..] => {
+                    let length = 1 + group_length(&rest[1..]).ok_or("its braces do not match")?;
+                    shape.declare_anonymous(&rest[2..length - 1])?;
+                    length
+                }
                 // No other source can name or find what is in it.
                 ["namespace", name, "{"] if name.starts_with(PRIVATE_NAMESPACE) && namespaces.is_empty() => {
                     shape.exports = true;
@@ -107,6 +113,9 @@ impl Shape {
                 }
             };
             rest = &rest[length..];
+        }
+        if let Some(name) = shape.hidden.intersection(&shape.functions).next() {
+            return Err(format!("it overloads `{name}` in an anonymous namespace"));
         }
         if !namespaces.is_empty() {
             return Err("its braces do not match".into());
@@ -247,6 +256,26 @@ impl Shape {
         Ok(())
     }
 
+    /// Templates emit nothing by themselves, so with new names they cannot meet another source's.
+    fn declare_anonymous(&mut self, mut code: &[Token]) -> Outcome {
+        while !code.is_empty() {
+            let (declaration, rest) = code.split_at(declaration_length(code)?);
+            let (parameters, declared) = split_template_header(declaration);
+            if parameters.is_none_or(<[_]>::is_empty) {
+                return Err("it has an anonymous namespace with more than templates".into());
+            }
+            match function_name(&outer_tokens(declared)) {
+                Some(name) => {
+                    self.hidden.insert(name.text.to_owned());
+                    self.rename(name, name.start);
+                }
+                None => self.declare(declaration, "")?,
+            }
+            code = rest;
+        }
+        Ok(())
+    }
+
     fn declare_function(&mut self, name: Token, outer: &[Token], parameters: Option<&[Token]>) -> Outcome {
         let has = |word| outer.iter().any(|token| token.text == word);
         let body_end = outer.last().filter(|token| token.text == "}");
@@ -382,6 +411,7 @@ mod tests {
             ("#define N other\n#include <map>", "macros of its own"),
             ("#pragma clang fp contract(off)", "a pragma"),
             ("namespace { int f() { return 1; } }", "anonymous namespace"),
+            ("namespace { template <class T> void f(T) {} } void f(int) {}", "overloads `f`"),
             ("static int f() { return 1; }", "static function `f`"),
             ("int counter = 0;", "`int counter`"),
             ("const Logger log(1);", "may be a variable"),

@@ -300,3 +300,19 @@ fn sources_that_set_up_their_headers_alike_share_a_batch() {
     assert_eq!(ran.passes()[2..], ["host pass s0.cpp and 1 more", "host pass s2.cpp and 1 more"]);
     project.same_kernels("plain.a", "ours.a");
 }
+
+#[test]
+fn templates_in_anonymous_namespaces_may_clash_unless_they_overload_a_header() {
+    let source = |value: i32, name: &str| {
+        format!(
+            "namespace {{ template <int N> struct Own {{ static void go() {{ launch<N + {value}>(); }} }};
+            template <class T> int {name}(T) {{ Own<sizeof(T)>::go(); return {value}; }} }}
+            void RUN() {{ printf(\"%d\", {name}(1)); }}"
+        )
+    };
+    let sources = [source(1, "pick"), source(2, "pick"), source(3, "known")];
+    let header = "inline int known(int) { return 9; }";
+    let (_, ran, printed) = build_both_ways(header, &sources.each_ref().map(String::as_str), "");
+    assert_eq!(printed, "129");
+    assert!(ran.passes().contains(&"host pass s0.cpp and 1 more"), "{}", ran.stderr);
+}
