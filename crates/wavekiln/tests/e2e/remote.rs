@@ -115,8 +115,8 @@ fn is_the_same_remotely(
 #[test]
 fn a_library_is_the_same_and_short_actions_travel_in_groups() {
     let project = library(24);
-    // The three passes of two batches, and the link, are scanned here.
-    let server = is_the_same_remotely(&project, build, 7);
+    // Two batches are each scanned here for kernel bodies and for three passes, and the link is scanned once.
+    let server = is_the_same_remotely(&project, build, 9);
     assert!(server.requests() < 60, "{} requests for over 120 actions", server.requests());
     let stored =
         |cache: &str| project.run(&format!("cat {cache}/*/blobs/*/* | grep -ac '^define ' || true")).stdout;
@@ -129,7 +129,7 @@ fn pooling_is_the_same() {
     is_the_same_remotely(
         &Project::new(),
         |out, options| format!("wavekiln pooling {only} --out {out} --cache {out}.cache {options}"),
-        4,
+        5,
     );
 }
 
