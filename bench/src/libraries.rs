@@ -40,10 +40,10 @@ fn keep(bench: &Bench, name: &str, baseline: Measure, sources: usize) -> Result<
     simulation::keep_baseline(name, baseline, sources)
 }
 
-pub fn instances(bench: &Bench, library: &str) -> Result<()> {
-    let sources = sources_in(&ck::path(INSTANCES)?.join(library), "device_")?;
+pub fn softmax(bench: &Bench) -> Result<()> {
+    let sources = sources_in(&ck::path(INSTANCES)?.join("softmax"), "device_")?;
     ck_instances(bench, &sources)?
-        .cold(&format!("the `{library}` library, {} sources", sources.len()))
+        .cold(&format!("the `softmax` library, {} sources", sources.len()))
         .map(drop)
 }
 
@@ -57,7 +57,7 @@ pub fn fmha_backward(bench: &Bench) -> Result<()> {
     fmha(bench, "gfx942", "bwd", 64, 8)?.cold("FMHA backward, head size 64, 8 sources").map(drop)
 }
 
-/// Another kernel and another target than anything was tuned to, and the builds that follow a cold one.
+/// For another target than the rest, and with the builds that follow a cold one.
 pub fn fmha_split_kv(bench: &Bench) -> Result<()> {
     let library = fmha(bench, "gfx950", "fwd_splitkv", 64, 16)?;
     library.cold("FMHA split-KV for gfx950, head size 64, 16 sources")?;

@@ -28,7 +28,7 @@ const WORKLOADS: &[(&str, Workload)] = &[
     ("pooling-small", pooling::small),
     ("shards-light", libraries::light_shards),
     ("shards-heavy", libraries::heavy_shards),
-    ("softmax", |bench| libraries::instances(bench, "softmax")),
+    ("softmax", libraries::softmax),
     ("fmha-64", |bench| libraries::fmha_forward(bench, 64)),
     ("fmha-128", |bench| libraries::fmha_forward(bench, 128)),
     ("fmha-backward", libraries::fmha_backward),

@@ -3,7 +3,10 @@
 //! The host needs only a kernel's signature, yet clang instantiates its body and all that it calls, and throws that
 //! away. Under `if constexpr (false)` a body is still parsed, but not instantiated.
 
-use super::lex::{Kind, Token, tokens};
+use super::{
+    lex::{Kind, Token, tokens},
+    syntax::group_length,
+};
 
 /// `text` with the body of each kernel discarded, on the same lines. `None` if there is none to discard.
 pub(crate) fn discard(text: &str) -> Option<String> {
@@ -39,17 +42,9 @@ fn body(tokens: &[Token]) -> Option<(usize, usize)> {
     if (tokens[open - 1].text, tokens[open].text, parentheses, conditionals) != (")", "{", 0, 0) {
         return None;
     }
-    let mut braces = 0;
-    for token in &tokens[open..] {
-        braces += i32::from(token.text == "{") - i32::from(token.text == "}");
-        if braces == 0 {
-            return Some((tokens[open].end(), token.start));
-        }
-        if directive(token).is_some_and(|name| !name.starts_with("pragma")) {
-            break;
-        }
-    }
-    None
+    let body = &tokens[open..][..group_length(&tokens[open..])?];
+    let is_plain = body.iter().filter_map(directive).all(|name| name.starts_with("pragma"));
+    is_plain.then_some((body.first()?.end(), body.last()?.start))
 }
 
 fn directive<'t>(token: &Token<'t>) -> Option<&'t str> {
