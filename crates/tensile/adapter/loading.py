@@ -13,6 +13,9 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, NoReturn
 
+# An object of Tensile's, the name of an attribute, and its new value.
+Patch = tuple[Any, str, Any]
+
 # The bound of a table of a million matrix instructions, against which only tuning checks its input.
 TABLE_BOUND = re.compile(r"^validTT = \d+$", re.MULTILINE)
 

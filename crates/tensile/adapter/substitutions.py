@@ -15,10 +15,8 @@ from types import SimpleNamespace
 from typing import Any
 
 import versions
-from loading import tensile
-
-# An object, the name of an attribute, and its new value.
-Patch = tuple[Any, str, Any]
+from loading import Patch, tensile
+from registers import register_pool
 
 COPY_HOOKS = ("__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__slots__", "__new__")
 # Shorter modules are counted faster than they are looked up.
@@ -161,35 +159,31 @@ def writer() -> Iterator[Patch]:
     yield writer_class, "makeSubIterSchedule", schedule_remembering
 
 
-def register_names() -> Iterator[Patch]:
+def text_helpers() -> Iterator[Patch]:
     utilities = tensile("AsmUtils")
+    stock = utilities.inst
+
+    def instruction(*parts: Any) -> str:
+        """Two to four operands are the usual cases, and Tensile leaves an empty last one out."""
+        count = len(parts)
+        if not 4 <= count <= 6 or parts[-2] == "":
+            return stock(*parts)  # type: ignore[no-any-return]
+        if count == 4:
+            text = f"{parts[0]!s} {parts[1]!s}, {parts[2]!s}"
+        elif count == 5:
+            text = f"{parts[0]!s} {parts[1]!s}, {parts[2]!s}, {parts[3]!s}"
+        else:
+            text = f"{parts[0]!s} {parts[1]!s}, {parts[2]!s}, {parts[3]!s}, {parts[4]!s}"
+        return f"{text.ljust(50)} // {parts[-1]!s}\n"
+
+    yield from everywhere(stock, instruction)
     for function in (utilities.vgpr, utilities.sgpr, utilities.accvgpr):
         yield from everywhere(function, functools.lru_cache(maxsize=1 << 14, typed=True)(function))
 
 
-def register_pool() -> Iterator[Patch]:
-    """The search for the first free registers. Growing the pool is left to Tensile."""
-    pool_class = tensile("AsmRegisterPool").RegisterPool
-    status = SimpleNamespace(**pool_class.Status.__members__)
-
-    def first_fit(pool: list[Any], size: int, alignment: int, wanted: Any) -> int | None:
-        for start in range(0, len(pool) - size + 1, alignment):
-            if pool[start].status is wanted:
-                for register in pool[start + 1 : start + size]:
-                    if register.status is not wanted:
-                        break
-                else:
-                    return start
-        return None
-
-    # Python 3.11 is slow to look up the members of an enumeration.
-    yield pool_class, "Status", status
-    yield versions.faster_allocation(pool_class, first_fit)
-
-
 GROUPS: dict[str, Callable[[], Iterator[Patch]]] = {
     "modules": modules,
-    "register names": register_names,
+    "text helpers": text_helpers,
     "register pool": register_pool,
     "writer": writer,
 }

@@ -6,7 +6,6 @@ import hashlib
 import inspect
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ NO_ISA = (0, 0, 0)
 # against. docs/tensile.md says how to add one.
 VERIFIED: dict[str, tuple[list[str], set[str]]] = {
     "modules": (["Code.py"], {"4611e47c2d1f0bb1", "cb32ea9cd09f8315"}),
-    "register names": (["AsmUtils.py"], {"85bd6ce2a97a6a00", "59c30d30203cda33"}),
+    "text helpers": (["AsmUtils.py"], {"85bd6ce2a97a6a00", "59c30d30203cda33"}),
     "register pool": (["AsmRegisterPool.py"], {"3aba6a523202fb9d", "a46b9b4c933d8340"}),
     "writer": (
         ["Code.py", "KernelWriter*.py", "Asm[MRU]*.py", "Components/*.py"],
@@ -147,27 +146,3 @@ def new_writer(language: str) -> Any:
 def kernel_of(solution: Any) -> Any:
     kernels = solution.getKernels()
     return kernels[0] if isinstance(kernels, list) else kernels
-
-
-def faster_allocation(pool_class: Any, first_fit: Callable[..., int | None]) -> tuple[Any, str, Any]:
-    """Puts `first_fit` in front of Tensile's own search, which in 4.36 is not a function by itself."""
-    free, used = pool_class.Status.Available, pool_class.Status.InUse
-    name = "findFreeRange" if hasattr(pool_class, "findFreeRange") else "checkOutAligned"
-    original = getattr(pool_class, name)
-
-    def find(self: Any, size: int, alignment: int, prevent_overflow: int = -1, wanted: Any = free) -> Any:
-        start = first_fit(self.pool, size, alignment, wanted) if size > 0 else None
-        return original(self, size, alignment, prevent_overflow, wanted) if start is None else start
-
-    def check_out(
-        self: Any, size: int, alignment: int, tag: str = "_untagged_aligned_", *rest: Any, **named: Any
-    ) -> Any:
-        start = first_fit(self.pool, size, alignment, free) if size > 0 else None
-        if start is None:
-            return original(self, size, alignment, tag, *rest, **named)
-        for register in self.pool[start : start + size]:
-            register.status, register.tag = used, tag
-        self.checkOutSize[start] = size
-        return start
-
-    return pool_class, name, find if name == "findFreeRange" else check_out

@@ -12,11 +12,12 @@ use crate::logic::Logic;
 use crate::tools::{self, Tools};
 use crate::{Request, value};
 
-const SOURCES: [(&str, &str); 5] = [
+const SOURCES: [(&str, &str); 6] = [
     ("main.py", include_str!("../adapter/main.py")),
     ("loading.py", include_str!("../adapter/loading.py")),
     ("versions.py", include_str!("../adapter/versions.py")),
     ("generator.py", include_str!("../adapter/generator.py")),
+    ("registers.py", include_str!("../adapter/registers.py")),
     ("substitutions.py", include_str!("../adapter/substitutions.py")),
 ];
 
