@@ -1,5 +1,6 @@
 //! The `wavekiln` command. Data goes to stdout; progress, explanations and errors go to stderr.
 
+mod advice;
 mod cache;
 mod cc;
 mod ck;

@@ -12,7 +12,7 @@ use engine::{Blob, Engine, Goal, Jobserver, Roots, Task};
 use toolchain::{Batch, Batching, Unit};
 
 use crate::{
-    Exit,
+    Exit, advice,
     console::{self, Console, count, duration},
     options::RunOptions,
     size,
@@ -34,14 +34,12 @@ pub struct Session {
     pub engine: Engine,
     pub console: Arc<Console>,
     stamp: Option<PathBuf>,
-    /// The planned batches: how many units they have, the job seconds of those alone, and the seconds of the longest.
-    planned: Mutex<(usize, f64, f64)>,
+    /// By its label, how many units each batch has.
+    planned: Mutex<HashMap<String, usize>>,
 }
 
 /// Far past the longest compile in CK.
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(12 * 3600);
-/// A shorter build is not worth advice.
-const ADVICE_SECONDS: f64 = 5.0;
 
 /// The status of a process that SIGINT ended, as shells report it.
 const INTERRUPTED: u8 = 130;
@@ -88,13 +86,15 @@ impl Session {
     pub fn run(self, build: impl FnOnce(&Self) -> Result<String>) -> Result<()> {
         let made = self.run_quietly(build);
         let record = self.engine.save_record(made.as_deref().unwrap_or("nothing, because the build failed"));
-        let (made, seconds) = (made?, record?.seconds);
+        let (made, record) = (made?, record?);
         if let Some(stamp) = &self.stamp {
             self.engine.write_stamp(stamp, &std::env::current_dir()?)?;
         }
-        let (progress, took) = (self.engine.progress(), duration(seconds));
-        if progress.actions_run > 0 && seconds > ADVICE_SECONDS {
-            self.advise_on_batch_size();
+        let (progress, took) = (self.engine.progress(), duration(record.seconds));
+        if let Ok(planned) = self.planned.lock() {
+            advice::on_grouping(&record, &planned)
+                .iter()
+                .for_each(|advice| self.console.line(&format!("note: {advice}")));
         }
         let remotely = match progress.actions_run_remotely {
             0 => String::new(),
@@ -110,18 +110,6 @@ impl Session {
             ),
         });
         Ok(())
-    }
-
-    /// With enough cores, one compile for each source would all end before the longest batch does.
-    fn advise_on_batch_size(&self) {
-        let (Ok(planned), jobs) = (self.planned.lock(), self.engine.width()) else { return };
-        let (units, apart, longest) = *planned;
-        if longest > apart / jobs as f64 {
-            let size = (units / jobs).max(1);
-            self.console.line(&format!(
-                "note: with {jobs} jobs, `--batch {size}` would finish sooner, for more CPU time"
-            ));
-        }
     }
 
     /// Works on the goals and shows each failure as it happens.
@@ -140,12 +128,8 @@ impl Session {
         let (batches, notes) = toolchain::plan(&self.engine.task(), driver, units, batching)?;
         notes.iter().for_each(|note| self.console.line_once(note));
         let goals = Vec::from_iter(batches.into_iter().map(Batch::into_goal));
-        if let Ok(mut planned) = self.planned.lock() {
-            for goal in &goals {
-                let longest = if goal.units > 1 && batching.size.is_none() { goal.estimate } else { 0.0 };
-                *planned =
-                    (planned.0 + goal.units, planned.1 + goal.work.seconds_apart(), planned.2.max(longest));
-            }
+        if let (Ok(mut planned), false) = (self.planned.lock(), batching.size == Some(1)) {
+            planned.extend(goals.iter().map(|goal| (goal.label.clone(), goal.units)));
         }
         Ok(goals)
     }

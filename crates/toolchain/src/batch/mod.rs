@@ -9,10 +9,13 @@
 //!
 //! Sharing is only ever an optimisation. Whatever a batch cannot vouch for, it leaves to a compile alone.
 
+mod back_end;
 mod device;
 mod group;
 mod host;
 mod member;
+mod optimiser;
+mod reuse;
 mod short_jobs;
 mod step;
 mod stubs;
@@ -64,20 +67,12 @@ impl Batch {
 
     pub fn into_goal(self) -> Goal<Self> {
         let members = Vec::from_iter(&self.members);
-        Goal { label: subject(&members), units: members.len(), estimate: self.seconds(&members), work: self }
-    }
-
-    /// A guess at the job seconds that its units would take if each were compiled alone.
-    pub fn seconds_apart(&self) -> f64 {
-        self.members.iter().map(|member| self.seconds(&[member])).sum()
-    }
-
-    fn seconds(&self, members: &[&Member]) -> f64 {
         let passes = match &self.setup.pipeline {
             Pipeline::Passes(passes) => 2 * passes.devices.len() + 1,
             Pipeline::Chain(..) => 3,
         };
-        estimate(members).seconds * passes as f64
+        let estimate = estimate(&members).seconds * passes as f64;
+        Goal { label: subject(&members), units: members.len(), estimate, work: self }
     }
 
     pub fn compile(&self, task: &Task) -> Compiled {

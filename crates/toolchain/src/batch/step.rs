@@ -25,6 +25,9 @@ const FRONT_END_OPTIONS: [&str; 9] = [
     "-MT",
 ];
 
+/// Keeps the order of each value's uses, which some passes follow.
+pub(super) const USE_LISTS: &str = "-emit-llvm-uselists";
+
 /// `job`, stopping at IR text that no pass has touched.
 pub(super) fn front_end(job: &Job) -> Job {
     let job = job.clone().without(&["-discard-value-names"]);

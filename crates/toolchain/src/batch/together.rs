@@ -3,7 +3,8 @@
 use engine::{Blob, Task};
 
 use super::{
-    Batch, Compiled, Share, alone_note, device, host, input, member::Member, source_input, subject, text,
+    Batch, Compiled, Share, alone_note, host, input, member::Member, reuse::Begun, source_input, subject,
+    text,
 };
 use crate::{Error, Result, passes::Passes};
 
@@ -61,10 +62,14 @@ impl Together<'_> {
     }
 
     fn attempt(self, members: &[&Member], compiled: &mut Compiled) -> Result<Vec<Next>> {
-        let (Self { task, passes, .. }, input) = (self, input(members));
-        let (hosts, modules) = task.join(
-            || host::compile(task, passes, &input, members),
-            || task.map(&passes.devices, |device| device::front_end(task, device, &input)),
+        let Self { task, passes, batch } = self;
+        let (hosts, devices) = task.join(
+            || host::compile(task, passes, &input(members), members),
+            || {
+                task.map(&Vec::from_iter(&passes.devices), |device| {
+                    Begun::new(task, device, members, batch.exact)
+                })
+            },
         );
         let (hosts, host_log) = match hosts? {
             host::Outcome::Objects(objects, log) => (objects, log),
@@ -74,39 +79,26 @@ impl Together<'_> {
                 return Ok(next);
             }
         };
-        let modules = modules.into_iter().collect::<Result<Vec<_>>>()?;
-        let fresh = modules.iter().filter(|module| !module.cached);
-        compiled.warnings.extend(fresh.map(|module| module.log.clone()).chain([host_log]));
-
-        let accepted = members
-            .iter()
-            .zip(&hosts)
-            .filter_map(|(member, host)| Some((&*member.unit.name, &*host.as_ref().ok()?.kernels)));
-        let accepted = Vec::from_iter(accepted);
-        let back_ends = task.map(&Vec::from_iter(passes.devices.iter().zip(&modules)), |(device, module)| {
-            device::BackEnd { task, device, subject: &input.subject, exact: self.batch.exact }
-                .compile(module, &accepted)
-        });
+        let devices = devices.into_iter().collect::<Result<Vec<_>>>()?;
+        let kernels =
+            hosts.iter().map(|host| host.as_ref().map(|host| &*host.kernels).map_err(String::clone));
+        let kernels = Vec::from_iter(kernels);
         let mut code_objects = Vec::new();
-        for back_end in back_ends {
-            let back_end = back_end?;
-            compiled.warnings.push(back_end.warnings);
-            compiled.notes.extend(back_end.notes);
-            code_objects.push(back_end.code_objects.into_iter());
+        for outcome in task.map(&devices, |device| device.finish(&kernels)) {
+            let outcome = outcome?;
+            compiled.warnings.push(outcome.warnings);
+            compiled.notes.extend(outcome.notes);
+            code_objects.push(outcome.code_objects);
         }
-        let assemble = |host: Share<host::Object>| {
-            let parts = host.and_then(|host| {
-                let own: Vec<_> = code_objects.iter_mut().filter_map(Iterator::next).collect();
-                Ok((host.blob, own.into_iter().collect::<Share<Vec<_>>>()?))
-            });
-            Ok(match parts {
-                Ok((host, code_objects)) => {
-                    Next::Done(task.spill(&passes.assemble(host.as_ref(), &code_objects)?)?)
-                }
-                Err(reason) => Next::Alone(reason),
+        compiled.warnings.push(host_log);
+        let assemble = |(index, host): (usize, Share<host::Object>)| {
+            let own: Share<Vec<_>> = code_objects.iter().map(|all| all[index].clone()).collect();
+            Ok(match (host, own) {
+                (Ok(host), Ok(own)) => Next::Done(task.spill(&passes.assemble(host.blob.as_ref(), &own)?)?),
+                (Err(reason), _) | (_, Err(reason)) => Next::Alone(reason),
             })
         };
-        hosts.into_iter().map(assemble).collect()
+        hosts.into_iter().enumerate().map(assemble).collect()
     }
 
     /// The units that the errors name are compiled alone, where they work or fail with the compiler's own message.

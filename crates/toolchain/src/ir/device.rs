@@ -26,6 +26,8 @@ pub(crate) struct PlanReply {
     /// For each unit, its kernels on this target, or why it cannot be built from this batch.
     pub units: Vec<Result<Vec<String>, String>>,
     pub shared: Vec<Shared>,
+    /// There are kernels that no unit registers. The first unit has them.
+    pub has_strays: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,11 +48,12 @@ impl Plan {
     }
 }
 
-/// A kernel after the optimiser.
+/// What came out of an optimiser.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Optimised {
-    pub piece: Piece,
-    pub instructions: Digest,
+    /// Each with its name and the digest of its instructions.
+    pub kernels: Vec<(String, Piece, Digest)>,
+    pub whole: Option<String>,
 }
 
 /// A module for the back end, and the file with its [`Names`].
@@ -68,8 +71,10 @@ pub(super) fn plan(module: &Module, request: &PlanRequest) -> Result<PlanReply> 
         .collect();
     // Host code that is never emitted can still instantiate a kernel. The first unit keeps those.
     let registered: HashSet<Id> = units.iter().flatten().copied().collect();
+    let strays =
+        Vec::from_iter(module.ids().filter(|id| module.entity(*id).is_kernel() && !registered.contains(id)));
     if let Some(first) = units.first_mut() {
-        first.extend(module.ids().filter(|id| module.entity(*id).is_kernel() && !registered.contains(id)));
+        first.extend(&strays);
     }
     let verdicts: Vec<_> = units.iter().map(|kernels| refusal(module, kernels)).collect();
     let accepted =
@@ -83,6 +88,7 @@ pub(super) fn plan(module: &Module, request: &PlanRequest) -> Result<PlanReply> 
             .map(|(kernels, refusal)| refusal.map_or(Ok(symbols(kernels)), Err))
             .collect(),
         shared,
+        has_strays: !strays.is_empty(),
     })
 }
 
@@ -116,6 +122,14 @@ struct Twins<'t> {
     parts: Vec<Vec<Id>>,
 }
 
+/// What will have a symbol once `kernel` has been optimised, if that leaves no call.
+fn with_symbols(extract: &Extract, kernel: Id) -> Vec<Id> {
+    let variables = extract
+        .entities()
+        .filter(|(_, entity)| entity.kind == Kind::Variable && !entity.has_keyword(&["private"]));
+    [kernel].into_iter().chain(variables.map(|(id, _)| id)).collect()
+}
+
 fn find_twins<'t>(module: &Module<'t>, kernels: &[Id]) -> Vec<Twins<'t>> {
     let (mut shapes, mut places, mut all) = (Shapes::new(module), HashMap::default(), Vec::new());
     for &kernel in kernels {
@@ -130,10 +144,7 @@ fn find_twins<'t>(module: &Module<'t>, kernels: &[Id]) -> Vec<Twins<'t>> {
             });
             all.len() - 1
         });
-        let parts = extract.entities().filter(|(id, entity)| {
-            *id == kernel || (entity.kind == Kind::Variable && !entity.has_keyword(&["private"]))
-        });
-        all[place].parts.push(parts.map(|(id, _)| id).collect());
+        all[place].parts.push(with_symbols(&extract, kernel));
     }
     all
 }
@@ -193,9 +204,9 @@ fn share(module: &Module, units: Vec<&[Id]>) -> Result<Vec<Shared>> {
     families.into_iter().map(share).collect()
 }
 
-/// A piece for each kernel that came out of the shared optimiser with everything inlined. A function that is still
-/// called may have been shaped by its other callers.
-pub(super) fn split_optimised(module: &Module, plan: &Plan) -> Result<Vec<(String, Optimised)>> {
+/// A piece for each kernel that came out of an optimiser with everything inlined. A function that is still called may
+/// have been shaped by its other callers. If a kernel is left out and the `whole` text is given, that is returned instead.
+pub(super) fn split_optimised(module: &Module, plan: &Plan, whole: Option<&[u8]>) -> Result<Optimised> {
     let mut pieces = Vec::new();
     for (name, twin, real) in &plan.0 {
         let Some(kernel) = module.global(twin) else { continue };
@@ -211,19 +222,32 @@ pub(super) fn split_optimised(module: &Module, plan: &Plan) -> Result<Vec<(Strin
                 .map(|(placeholder, shared)| (placeholder, real.restore(&shared)));
             let text = extract.text(Naming::Placeholders);
             let piece = piece(&text, &Names(names.collect()))?;
-            pieces.push((name.clone(), Optimised { piece, instructions: instructions(&text) }));
+            pieces.push((name.clone(), piece, instructions(&text)));
         }
     }
-    Ok(pieces)
+    Ok(match whole.filter(|_| pieces.len() < plan.0.len()) {
+        Some(text) => Optimised { kernels: Vec::new(), whole: Some(write_output(text, "ll")?) },
+        None => Optimised { kernels: pieces, whole: None },
+    })
 }
 
 /// A piece for each list of kernels, as the front end would have written it for that unit alone.
-pub(super) fn split_units(module: &Module, units: &[Vec<String>]) -> Result<Vec<Piece>> {
+pub(super) fn split_units(module: &Module, units: &[Vec<String>]) -> Result<Vec<(Piece, Plan)>> {
     let split = |names: &Vec<String>| {
         let mut kernels: Vec<_> = names.iter().filter_map(|name| module.global(name)).collect();
         kernels.sort_unstable();
         let extract = Extract::of(module, &kernels);
-        piece(&extract.text(Naming::Placeholders), &extract.names())
+        let symbol = |id: Id| module.entity(id).symbol().to_owned();
+        let planned = |&kernel: &Id| {
+            let names = with_symbols(&extract, kernel)
+                .into_iter()
+                .filter_map(|id| Some((extract.placeholder(id)?, symbol(id))));
+            (symbol(kernel), extract.placeholder(kernel).unwrap_or_default(), Names(names.collect()))
+        };
+        Ok((
+            piece(&extract.text(Naming::Placeholders), &extract.names())?,
+            Plan(kernels.iter().map(planned).collect()),
+        ))
     };
     units.iter().map(split).collect()
 }

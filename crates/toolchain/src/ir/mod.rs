@@ -27,7 +27,7 @@ pub(crate) const REPLY: &str = "out/reply.json";
 pub(crate) enum Request {
     SplitHost(Vec<host::Unit>),
     PlanDevice(device::PlanRequest),
-    SplitOptimised(device::Plan),
+    SplitOptimised { plan: device::Plan, all_or_whole: bool },
     SplitUnits(Vec<Vec<String>>),
 }
 
@@ -39,7 +39,9 @@ pub fn run_step() -> Result<()> {
     let reply = match request {
         Request::SplitHost(units) => serde_json::to_vec(&host::split(&module, &units)?),
         Request::PlanDevice(request) => serde_json::to_vec(&device::plan(&module, &request)?),
-        Request::SplitOptimised(plan) => serde_json::to_vec(&device::split_optimised(&module, &plan)?),
+        Request::SplitOptimised { plan, all_or_whole } => {
+            serde_json::to_vec(&device::split_optimised(&module, &plan, all_or_whole.then_some(&text))?)
+        }
         Request::SplitUnits(units) => serde_json::to_vec(&device::split_units(&module, &units)?),
     };
     Ok(fs_err::write(REPLY, reply?)?)

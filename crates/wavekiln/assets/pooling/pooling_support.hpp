@@ -158,6 +158,19 @@ template <int Dimension>
     return launch(host, config);
 }
 
+// wavekiln compiles these once for a whole sweep, in `pooling_shared.cpp`.
+#define POOLING_INSTANTIATE(keywords, Dimension)                                                       \
+    keywords float launch_checked<Dimension>(const KernelFunctions<Dimension>&,                        \
+                                             const HostArgs<Dimension>&, const ck_tile::stream_config&); \
+    keywords float launch_problem<Dimension>(                                                          \
+        float (*)(const HostArgs<Dimension>&, const ck_tile::stream_config&), const Problem&,          \
+        const DeviceBuffers&, int, int);
+
+#ifdef POOLING_HAS_SHARED_OBJECT
+POOLING_INSTANTIATE(extern template, 2)
+POOLING_INSTANTIATE(extern template, 3)
+#endif
+
 template <typename Element>
 void from_float(float value, void* element) {
     const Element converted = ck_tile::type_convert<Element>(value);

@@ -14,8 +14,11 @@ macro_rules! asset {
 pub const DEFAULT_CONFIG: &str = asset!("default_config.json").1;
 pub const FAMILY: (&str, &str) = asset!("family.toml");
 pub const INSTANCE: (&str, &str) = asset!("pooling_instance.hpp.in");
-pub const HEADERS: [(&str, &str); 2] = [asset!("pooling_harness.hpp"), asset!("pooling_support.hpp")];
 pub const HARNESS: (&str, &str) = asset!("pooling_harness.cpp");
+/// All that the sources include.
+pub const HEADERS: [(&str, &str); 3] =
+    [asset!("pooling_harness.hpp"), asset!("pooling_support.hpp"), HARNESS];
+pub const SHARED: (&str, &str) = asset!("pooling_shared.cpp");
 /// Follows an instance's header.
 pub const MAIN: (&str, &str) = asset!("pooling_main.inc");
 
@@ -23,12 +26,8 @@ pub const MAIN: (&str, &str) = asset!("pooling_main.inc");
 pub fn export(folder: &Path, force: bool) -> Result<()> {
     let (generator, script) = asset!("pooling_instance_builder.py");
     let script = script.replace("\"@WAVEKILN@\"", &serde_json::to_string(&std::env::current_exe()?)?);
-    let others = [
-        HARNESS,
-        MAIN,
-        asset!("pooling_benchmark_single.cpp"),
-        ("configs/default_config.json", DEFAULT_CONFIG),
-    ];
+    let others =
+        [MAIN, asset!("pooling_benchmark_single.cpp"), ("configs/default_config.json", DEFAULT_CONFIG)];
     let files: Vec<_> = HEADERS.into_iter().chain(others).chain([(generator, script.as_str())]).collect();
     for (name, text) in &files {
         let path = folder.join(name);

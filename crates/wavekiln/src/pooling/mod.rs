@@ -105,25 +105,31 @@ pub fn run(args: &Args) -> Result<()> {
     let roots = toolchain.add_roots(Roots::default().with("ck", &ck))?;
     Session::start(&args.build.run, roots, Console::new(false))?.run(|session| {
         config.path.iter().try_for_each(|path| session.engine.note_input(path))?;
+        let mut flags = [ck::flags(&ck, &targets, args.ocp_fp8), args.build.flags.clone()].concat();
+        let is_sweep = variants.len() > 1;
+        flags.extend(is_sweep.then(|| "-DPOOLING_HAS_SHARED_OBJECT".to_owned()));
         let build = Build {
             session,
             family: &family,
             variants: &variants,
             targets: &targets,
-            flags: &[ck::flags(&ck, &targets, args.ocp_fp8), args.build.flags.clone()].concat(),
+            flags: &flags,
             headers: assets::HEADERS.map(|(name, text)| (name.to_owned(), Blob::new(text))).into(),
             batching: args.build.batch.batching(),
             folder: &args.out,
         };
-        let (file_name, text) = assets::HARNESS;
-        let harness = Source::Generated { file_name: file_name.to_owned(), text: text.to_owned() };
+        let (mut sources, mut support) = (build.render(true)?, Vec::new());
+        if is_sweep {
+            let (file_name, text) = (assets::SHARED.0.to_owned(), assets::SHARED.1.to_owned());
+            support.push(("the harness".to_owned(), Source::Generated { file_name, text }));
+        } else {
+            // A compile of its own would read the same headers again.
+            sources
+                .iter_mut()
+                .for_each(|source| source.text += &format!("#include \"{}\"\n", assets::HARNESS.0));
+        }
         let bin = args.bin.clone().unwrap_or_else(|| args.out.join("bin"));
-        let programs = build.programs(
-            &toolchain,
-            &build.render(true)?,
-            vec![("the harness".to_owned(), harness)],
-            &bin,
-        )?;
+        let programs = build.programs(&toolchain, &sources, support, &bin)?;
         Ok(format!("{} in `{}`", count(programs.len(), "program"), bin.display()))
     })
 }

@@ -70,6 +70,49 @@ fn one_edited_added_or_removed_source_costs_one_batch() {
 }
 
 #[test]
+fn an_edit_compiles_the_device_code_of_one_source_and_gives_a_clean_builds_bytes() {
+    let source = |n: usize, body: &str| format!("#include <common.hpp>\nvoid run{n}() {{ {body} }}");
+    for options in ["--arch gfx942,gfx1201", "--arch gfx942 --exact"] {
+        let project = project_with(8);
+        project.write(
+            "include/common.hpp",
+            "__device__ __attribute__((noinline)) inline int far(int x) { return x * x; }
+            template <int N> __global__ void calls(int* p) { *p = far(*p + N); }
+            template <int N> __global__ void unlaunched() {}",
+        );
+        build(&project, options);
+        let device_passes_after = |n: usize, body: &str| {
+            project.source(&format!("src/s{n}.cpp"), &source(n, body));
+            let ran = build(&project, options);
+            project.run(&format!("rm -rf clean; wavekiln lib src/*.cpp -o clean/libx.a --cache clean/cache {options} -- -Ifirst {LIGHT}"));
+            assert!(project.bytes("out/libx.a") == project.bytes("clean/libx.a"), "{options}: {body}");
+            let passes = ran
+                .passes()
+                .into_iter()
+                .filter_map(|pass| pass.strip_prefix("device pass ")?.strip_suffix(" for gfx942"));
+            passes.collect::<Vec<_>>().join(", ")
+        };
+        assert_eq!(device_passes_after(5, "launch<50>(); launch<51>();"), "src/s5.cpp");
+        assert_eq!(device_passes_after(2, "launch<20>(); calls<1><<<1, 1>>>(nullptr);"), "src/s2.cpp");
+        assert_eq!(device_passes_after(8, "launch<8>();"), "src/s8.cpp");
+        let whole = "src/s0.cpp and 8 more";
+        assert!(device_passes_after(6, "launch<60>(); launch<1>();").contains(whole));
+        assert!(device_passes_after(3, "if (false) unlaunched<3><<<1, 1>>>();").contains(whole));
+    }
+}
+
+#[test]
+fn another_library_takes_the_device_code_of_the_sources_that_both_have() {
+    let project = project_with(6);
+    build(&project, "--arch gfx942");
+    let ran = project
+        .run(&format!("wavekiln lib src/s[135].cpp -o liby.a --explain --arch gfx942 -- -Ifirst {LIGHT}"));
+    assert_eq!(ran.passes(), ["host pass src/s1.cpp and 2 more"]);
+    project.plain_library("src/s[135].cpp", &format!("--offload-arch=gfx942 {LIGHT}"));
+    assert_eq!(project.same_kernels("plain.a", "liby.a"), 3);
+}
+
+#[test]
 fn the_bytes_depend_on_neither_the_folder_nor_the_jobs_nor_the_cache() {
     let (first, second) = (project_with(7), project_with(7));
     for project in [&first, &second] {
