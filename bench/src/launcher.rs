@@ -2,11 +2,12 @@
 
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::{
     ck,
     measure::{Bench, Measure, print_row},
+    pooling,
 };
 
 const KERNEL: &str = "pool_fp16_2d_max_noidx_nonan_128x1_1x1_128x1_2x1";
@@ -15,52 +16,35 @@ const KERNEL: &str = "pool_fp16_2d_max_noidx_nonan_128x1_1x1_128x1_2x1";
 enum Launcher {
     None,
     Ccache,
-    Wavekiln(&'static [&'static str]),
+    Wavekiln,
 }
 
-const CC: Launcher = Launcher::Wavekiln(&[]);
-
-fn write_sources(bench: &Bench) -> Result<()> {
-    bench.run(bench.wavekiln()?.args(["pooling", "--export", "."]))?;
-    bench.run(bench.wavekiln()?.args([
-        "pooling",
-        "--datatype",
-        "fp16",
-        "--gen_individual",
-        "--working_path",
-        ".",
-    ]))?;
-    Ok(())
-}
-
-fn compile(bench: &Bench, launcher: Launcher, targets: &[&str], flags: &str) -> Result<Measure> {
-    let words = [ck::compiler(targets)?, ck::flags(flags)?].concat();
+fn compile(bench: &Bench, launcher: Launcher, targets: &[&str]) -> Result<Measure> {
+    let words = [ck::compiler(targets)?, ck::flags("-DCK_TILE_USE_WMMA=0 -Iharness")?].concat();
     let mut command: Command = match launcher {
         Launcher::None => bench.command(&words[0]),
         Launcher::Ccache => bench.command("ccache"),
-        Launcher::Wavekiln(_) => bench.wavekiln()?,
+        Launcher::Wavekiln => bench.wavekiln()?,
     };
-    if let Launcher::Wavekiln(options) = launcher {
-        command.arg("cc").args(options);
-    }
     command
+        .args(matches!(launcher, Launcher::Wavekiln).then_some("cc"))
         .args(&words[usize::from(matches!(launcher, Launcher::None))..])
         .arg("-include")
-        .arg(format!("pooling_single_{KERNEL}.hpp"));
+        .arg(format!("headers/pooling_single_{KERNEL}.hpp"));
     let _ = std::fs::remove_file(bench.path("a.o"));
-    bench.time(command.args(["-MD", "-MF", "a.d", "-c", "pooling_benchmark_single.cpp", "-o", "a.o"]))
+    bench.time(command.args(["-MD", "-MF", "a.d", "-c", "harness/pooling_benchmark_single.cpp", "-o", "a.o"]))
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
-    write_sources(bench)?;
-    let compile = |launcher, targets: &[&str]| compile(bench, launcher, targets, "-DCK_TILE_USE_WMMA=0");
+    pooling::generate(bench, &["fp16"])?;
+    let compile = |launcher, targets: &[&str]| compile(bench, launcher, targets);
     // The two sides take turns, so that both see the same machine.
     let medians = |runs: usize, baseline: Launcher, before: &dyn Fn()| -> Result<[Measure; 2]> {
         let mut sides = [Vec::new(), Vec::new()];
         for _ in 0..runs {
             before();
             sides[0].push(compile(baseline, &["gfx942"])?);
-            sides[1].push(compile(CC, &["gfx942"])?);
+            sides[1].push(compile(Launcher::Wavekiln, &["gfx942"])?);
         }
         Ok(sides.map(Measure::median))
     };
@@ -72,38 +56,12 @@ pub fn run(bench: &Bench) -> Result<()> {
     eprint!("{}", bench.run(bench.command("ccache").arg("--show-stats"))?);
 
     // ccache can reuse nothing from the build for three targets, so it does not need one.
-    compile(CC, &["gfx90a", "gfx942", "gfx950"])?;
+    compile(Launcher::Wavekiln, &["gfx90a", "gfx942", "gfx950"])?;
     let four = ["gfx90a", "gfx942", "gfx950", "gfx1201"];
     print_row(
         "launcher, a fourth target, against ccache",
         compile(Launcher::Ccache, &four)?,
-        compile(CC, &four)?,
+        compile(Launcher::Wavekiln, &four)?,
     );
-    Ok(())
-}
-
-/// The packaged CK has no markers, so a copy of its pooling kernel gets some. It prefetches what follows its loop.
-pub fn prefetch(bench: &Bench) -> Result<()> {
-    const HEADER: &str = "ck_tile/ops/pooling/kernel/pool_kernel.hpp";
-    write_sources(bench)?;
-    let kernel = fs_err::read_to_string(ck::path("include")?.join(HEADER))?
-        .replace("auto reduce_op =", "INST_PREFETCH(tail, 8); auto reduce_op =")
-        .replace("block_reduce2d_sync(y_tile", "INST_PREFETCH_TARGET(tail); block_reduce2d_sync(y_tile");
-    let markers = bench.run(bench.wavekiln()?.args(["prefetch", "--print-header"]))?;
-    bench.write(&format!("marked/{HEADER}"), markers + &kernel)?;
-
-    let mut sides = [Vec::new(), Vec::new()];
-    let launchers = [(Launcher::None, "plain.o"), (Launcher::Wavekiln(&["--prefetch"]), "patched.o")];
-    for _ in 0..3 {
-        for (side, (launcher, object)) in sides.iter_mut().zip(launchers) {
-            let _ = std::fs::remove_dir_all(bench.path("cache"));
-            side.push(compile(bench, launcher, &["gfx1201"], "-DCK_TILE_USE_WMMA=1 -Imarked")?);
-            fs_err::rename(bench.path("a.o"), bench.path(object))?;
-        }
-    }
-    let is_same = bench.wavekiln()?.args(["diff", "plain.o", "patched.o"]).output()?.status.success();
-    ensure!(!is_same, "no prefetch was patched; CK's pooling kernel has changed");
-    let [plain, on] = sides.map(Measure::median);
-    print_row("`cc --prefetch`, against the plain compile", plain, on);
     Ok(())
 }

@@ -4,24 +4,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::{
-    ck,
-    library::Library,
-    measure::{Bench, Measure},
-    simulation,
-};
+use crate::{ck, library::Library, measure::Bench, simulation};
 
 const INSTANCES: &str = "library/src/tensor_operation_instance/gpu";
 const FMHA: &str = "example/ck_tile/01_fmha";
 
-pub fn light_shards(bench: &Bench) -> Result<()> {
+/// The first `count` of a light 2D convolution family's 16 shards and its caller.
+pub fn light_shards(bench: &Bench, count: usize) -> Result<()> {
     let template = "grouped_conv2d_fwd_bias_bnorm_clamp/xdl/device_grouped_conv2d_fwd_bias_bn_clamp_xdl_nhwgc_gkyxc_nhwgk_f16_instance";
-    let sources = shards(bench, template, 16)?;
-    let baseline =
-        ck_instances(bench, &sources)?.cold("a light 2D convolution family, 16 shards and the caller")?;
-    keep(bench, "shards-light", baseline, sources.len())
+    ck_instances(bench, "gfx942", &shards(bench, template, 16)?[..count])
 }
 
+/// Shards 0 and 1 of four heavy 3D families.
 pub fn heavy_shards(bench: &Bench) -> Result<()> {
     let mut sources = Vec::new();
     for variant in ["f16_mem_inter", "f16_mem_intra", "bf16_mem_inter", "bf16_mem_intra"] {
@@ -30,42 +24,37 @@ pub fn heavy_shards(bench: &Bench) -> Result<()> {
         );
         sources.extend(shards(bench, &family, 20)?.into_iter().take(2));
     }
-    let baseline =
-        ck_instances(bench, &sources)?.cold("four heavy 3D `mem` families, shards 0 and 1 of each")?;
-    keep(bench, "shards-heavy", baseline, sources.len())
+    ck_instances(bench, "gfx942", &sources)
 }
 
-fn keep(bench: &Bench, name: &str, baseline: Measure, sources: usize) -> Result<()> {
-    bench.keep_record(name, "cache")?;
-    simulation::keep_baseline(name, baseline, sources)
+/// Three whole families, each of three shards and a caller.
+pub fn merged_shards(bench: &Bench) -> Result<()> {
+    let family = |datatype| {
+        let template = format!(
+            "grouped_conv2d_fwd_bias_bnorm_clamp/xdl/merged_groups/device_grouped_conv2d_fwd_bias_bn_clamp_xdl_merged_groups_nhwgc_gkyxc_nhwgk_{datatype}_instance"
+        );
+        shards(bench, &template, 3)
+    };
+    ck_instances(bench, "gfx90a", &[family("f16")?, family("bf16")?, family("f32")?].concat())
 }
 
 pub fn softmax(bench: &Bench) -> Result<()> {
-    let sources = sources_in(&ck::path(INSTANCES)?.join("softmax"), "device_")?;
-    ck_instances(bench, &sources)?
-        .cold(&format!("the `softmax` library, {} sources", sources.len()))
-        .map(drop)
+    bench.run(bench.command("cp").arg("-rL").arg(ck::path(INSTANCES)?.join("softmax")).arg("."))?;
+    ck_instances(bench, "gfx942", &sources_in(&bench.path("softmax"), "device_")?)
 }
 
-pub fn fmha_forward(bench: &Bench, size: u32) -> Result<()> {
-    fmha(bench, "gfx942", "fwd", size, 32)?
-        .cold(&format!("FMHA forward, head size {size}, 32 sources"))
-        .map(drop)
-}
-
-pub fn fmha_backward(bench: &Bench) -> Result<()> {
-    fmha(bench, "gfx942", "bwd", 64, 8)?.cold("FMHA backward, head size 64, 8 sources").map(drop)
-}
-
-/// For another target than the rest, and with the builds that follow a cold one.
 pub fn fmha_split_kv(bench: &Bench) -> Result<()> {
-    let library = fmha(bench, "gfx950", "fwd_splitkv", 64, 16)?;
-    library.cold("FMHA split-KV for gfx950, head size 64, 16 sources")?;
-    library.rebuilds()
+    let library = fmha_library(bench, "gfx950", "fwd_splitkv", 64, 16)?;
+    library.run()?;
+    library.overlapping()
+}
+
+pub fn fmha(bench: &Bench, target: &'static str, api: &str, size: u32, count: usize) -> Result<()> {
+    fmha_library(bench, target, api, size, count)?.run().map(drop)
 }
 
 /// The first `count` of flash-attention's fp16 sources for an API and a head size.
-fn fmha<'a>(
+fn fmha_library<'a>(
     bench: &'a Bench,
     target: &'static str,
     api: &str,
@@ -93,7 +82,7 @@ fn fmha<'a>(
         ck::flags("-DCK_TILE_USE_WMMA=0 -DCK_TILE_FMHA_FWD_FAST_EXP2=1 -fgpu-flush-denormals-to-zero -w")?;
     flags.push(format!("-I{}", ck::path(FMHA)?.display()));
     sources.truncate(count);
-    Ok(Library { bench, target, sources, flags })
+    Ok(Library { bench, target, sources, flags, prefetch: false })
 }
 
 fn sources_in(folder: &Path, prefix: &str) -> Result<Vec<PathBuf>> {
@@ -119,16 +108,18 @@ fn shards(bench: &Bench, template: &str, count: usize) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-fn ck_instances<'a>(bench: &'a Bench, sources: &[PathBuf]) -> Result<Library<'a>> {
+fn ck_instances(bench: &Bench, target: &'static str, sources: &[PathBuf]) -> Result<()> {
     bench.write("include/ck/config.h", "#pragma once\n")?;
     let types = ["INT8", "FP8", "BF8", "FP16", "BF16", "FP32", "FP64"]
         .map(|name| format!("-DCK_ENABLE_{name}"))
         .join(" ");
+    let generation = if target == "gfx942" { "-DCK_USE_GFX94" } else { "" };
     let mut flags = ck::flags(&format!(
-        "{types} -DCK_TILE_USE_WMMA=0 -DCK_USE_XDL -DCK_USE_GFX94 -DCK_USE_FNUZ_FP8 -fPIC -w"
+        "{types} {generation} -DCK_TILE_USE_WMMA=0 -DCK_USE_XDL -DCK_USE_FNUZ_FP8 -fPIC -w"
     ))?;
     flags.extend(
         [bench.path("include"), ck::path("library/include")?].map(|folder| format!("-I{}", folder.display())),
     );
-    Ok(Library { bench, target: "gfx942", sources: sources.to_vec(), flags })
+    let baseline = Library { bench, target, sources: sources.to_vec(), flags, prefetch: false }.run()?;
+    simulation::keep_baseline(bench.name, baseline, sources.len())
 }

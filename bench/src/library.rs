@@ -1,63 +1,107 @@
-//! `wavekiln lib` beside Ninja, which compiles each source by itself and then archives.
+//! Sources that become an archive. The baseline is CMake and Ninja, with one compile for each.
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{
     ck,
     measure::{Bench, Measure, print_row},
+    project::{self, PLAIN},
+    stages::{self, Recipe, Stage, Way},
 };
+
+const PROJECT: &str = "cmake_minimum_required(VERSION 3.21)
+project(library CXX)
+file(STRINGS sources sources)
+add_library(kernels ${sources})
+target_compile_options(kernels PRIVATE ${FLAGS})
+if(wavekiln_DIR)
+  find_package(wavekiln REQUIRED)
+  wavekiln_batch_target(kernels)
+endif()
+";
+const ARCHIVE: &str = "libkernels.a";
 
 pub struct Library<'a> {
     pub bench: &'a Bench,
     pub target: &'static str,
+    /// In the benchmark's folder, since the first gets edited.
     pub sources: Vec<PathBuf>,
     pub flags: Vec<String>,
+    /// The baseline is then the recipe's compile with `--save-temps`, without its script.
+    pub prefetch: bool,
 }
 
 impl Library<'_> {
-    /// Returns the baseline's measure.
-    pub fn cold(&self, workload: &str) -> Result<Measure> {
-        let command = [ck::compiler(&[self.target])?, self.flags.clone()].concat();
-        let command = shlex::try_join(command.iter().map(String::as_str))?;
-        let mut ninja = format!("rule hip\n  command = {command} -c $in -o $out\n  description = $out\n");
-        let mut objects = String::new();
-        for (index, source) in self.sources.iter().enumerate() {
-            ninja += &format!("build {index}.o: hip {}\n", source.display().to_string().replace(' ', "$ "));
-            objects += &format!(" {index}.o");
-        }
-        ninja += &format!(
-            "rule archive\n  command = rm -f $out; llvm-ar qcsD $out $in\nbuild plain.a: archive{objects}\n"
-        );
-        self.bench.write("build.ninja", ninja)?;
-
-        let (ours, baseline) = (self.ours()?, self.baseline()?);
-        print_row(workload, baseline, ours);
-        self.bench.compare(workload, "plain.a", "ours.a")?;
-        Ok(baseline)
-    }
-
-    /// After [`Self::cold`]. It edits the first source.
-    pub fn rebuilds(&self) -> Result<()> {
-        fs_err::remove_file(self.bench.path("ours.a"))?;
-        println!("<!-- the same, from a warm cache: {:.2} s -->", self.ours()?.wall);
-        print_row("the same, with nothing to do", self.baseline()?, self.ours()?);
-        fs_err::write(
-            &self.sources[0],
-            fs_err::read_to_string(&self.sources[0])? + "\nint edited() { return 1; }\n",
+    /// Returns the baseline's cold build.
+    pub fn run(&self) -> Result<Measure> {
+        self.bench.write("CMakeLists.txt", PROJECT)?;
+        self.bench.write(
+            "sources",
+            String::from_iter(self.sources.iter().map(|it| format!("{}\n", it.display()))),
         )?;
-        print_row("the same, after an edit to one source", self.baseline()?, self.ours()?);
-        Ok(())
+        stages::run(self.bench, self)
     }
 
-    fn baseline(&self) -> Result<Measure> {
-        self.bench.time(self.bench.command("ninja").arg(&self.bench.jobs))
+    /// After [`Self::run`]: another library, of every second source but the edited one.
+    pub fn overlapping(&self) -> Result<()> {
+        let name = self.bench.name;
+        let half = Vec::from_iter(self.sources.iter().skip(1).step_by(2).cloned());
+        let (cold, shared) =
+            (self.lib(&half, "empty.cache", "a.a")?, self.lib(&half, Way::CommandLine.cache(), "b.a")?);
+        print_row(&format!("`{name}`, another library of half the sources, against cold"), cold, shared);
+        self.bench.compare(name, "a.a", "b.a")
     }
 
-    fn ours(&self) -> Result<Measure> {
+    fn lib(&self, sources: &[PathBuf], cache: &str, archive: &str) -> Result<Measure> {
         let mut command = self.bench.wavekiln()?;
-        command.args(["lib", "--arch", self.target, "--out=ours.a", &self.bench.jobs]);
-        self.bench.time(command.args(&self.sources).arg("--").args(&self.flags))
+        command.args(["lib", "--arch", self.target, "--cache", cache, "--out", archive, &self.bench.jobs]);
+        self.bench.time(
+            command.args(self.prefetch.then_some("--prefetch")).args(sources).arg("--").args(&self.flags),
+        )
+    }
+
+    fn settings(&self, more: Option<&str>) -> Result<Vec<String>> {
+        let more = Vec::from_iter(more.filter(|_| self.prefetch).map(String::from));
+        project::compiler_settings(&[ck::compiler(&[self.target])?, self.flags.clone(), more].concat())
+    }
+}
+
+impl Recipe for Library<'_> {
+    fn baseline(&self, stage: Stage) -> Result<Option<Measure>> {
+        // ccache leaves such compiles alone.
+        if self.prefetch && stage == Stage::Warm {
+            return Ok(None);
+        }
+        project::baseline(self.bench, stage, &self.settings(Some("-save-temps=obj"))?).map(Some)
+    }
+
+    fn build(&self, way: Way) -> Result<Measure> {
+        match way {
+            Way::CommandLine => self.lib(&self.sources, way.cache(), &format!("{}/{ARCHIVE}", way.folder())),
+            Way::CMake => project::build_with_package(self.bench, "kernels"),
+        }
+    }
+
+    fn configure(&self) -> Result<()> {
+        let mut settings = self.settings(None)?;
+        settings.extend(self.prefetch.then(|| "-DWAVEKILN_BATCH_OPTIONS=--prefetch".to_owned()));
+        project::configure_with_package(self.bench, ".", &settings)
+    }
+
+    fn edit(&self) -> Result<()> {
+        let text = fs_err::read_to_string(&self.sources[0])?;
+        Ok(fs_err::write(&self.sources[0], text + "\nint edited() { return 1; }\n")?)
+    }
+
+    fn compare(&self, workload: &str, way: Way) -> Result<()> {
+        let [plain, ours] = [PLAIN, way.folder()].map(|folder| format!("{folder}/{ARCHIVE}"));
+        if !self.prefetch {
+            return self.bench.compare(workload, &plain, &ours);
+        }
+        let is_same = self.bench.wavekiln()?.args(["diff", &plain, &ours]).output()?.status.success();
+        ensure!(!is_same, "no prefetch was patched; CK's pooling kernel has changed");
+        Ok(())
     }
 }

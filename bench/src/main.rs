@@ -12,9 +12,12 @@ mod library;
 mod measure;
 mod opencl;
 mod pooling;
+mod prefetch;
+mod project;
 mod remote;
 mod scale;
 mod simulation;
+mod stages;
 mod tensile;
 
 use anyhow::{Result, ensure};
@@ -25,18 +28,25 @@ type Workload = fn(&Bench) -> Result<()>;
 const WORKLOADS: &[(&str, Workload)] = &[
     ("pooling", pooling::one_target),
     ("pooling-4", pooling::four_targets),
-    ("pooling-small", pooling::small),
-    ("shards-light", libraries::light_shards),
+    ("pooling-one", pooling::one_program),
+    ("shards-light", |bench| libraries::light_shards(bench, 17)),
+    ("shards-one", |bench| libraries::light_shards(bench, 1)),
     ("shards-heavy", libraries::heavy_shards),
+    ("shards-merged", libraries::merged_shards),
     ("softmax", libraries::softmax),
-    ("fmha-64", |bench| libraries::fmha_forward(bench, 64)),
-    ("fmha-128", |bench| libraries::fmha_forward(bench, 128)),
-    ("fmha-backward", libraries::fmha_backward),
+    ("fmha-64", |bench| libraries::fmha(bench, "gfx942", "fwd", 64, 32)),
+    ("fmha-one", |bench| libraries::fmha(bench, "gfx942", "fwd", 64, 1)),
+    ("fmha-128", |bench| libraries::fmha(bench, "gfx942", "fwd", 128, 32)),
+    ("fmha-backward", |bench| libraries::fmha(bench, "gfx942", "bwd", 64, 8)),
     ("fmha-split-kv", libraries::fmha_split_kv),
+    ("fmha-append-kv", |bench| libraries::fmha(bench, "gfx90a", "fwd_appendkv", 64, 8)),
     ("launcher", launcher::run),
-    ("prefetch", launcher::prefetch),
-    ("opencl", opencl::run),
+    ("prefetch", |bench| prefetch::run(bench, 12)),
+    ("prefetch-one", |bench| prefetch::run(bench, 1)),
+    ("opencl", opencl::all),
+    ("opencl-one", opencl::one),
     ("tensile-gfx1100", tensile::gfx1100),
+    ("tensile-one", tensile::one_kernel),
     ("tensile-gfx942", tensile::gfx942),
     ("tensile-fallback", tensile::fallback),
     ("tensile-gfx90a", tensile::gfx90a),
@@ -64,8 +74,9 @@ fn main() -> Result<()> {
         wanted.extend(names.iter().map(ToString::to_string));
     }
     println!("{}", measure::TABLE_HEADER);
-    for (_, workload) in wanted.iter().filter_map(|name| WORKLOADS.iter().find(|(known, _)| known == name)) {
-        workload(&Bench::new()?)?;
+    for (name, workload) in wanted.iter().filter_map(|name| WORKLOADS.iter().find(|(known, _)| known == name))
+    {
+        workload(&Bench::new(name)?)?;
     }
     Ok(())
 }

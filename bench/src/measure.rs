@@ -10,8 +10,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-pub const TABLE_HEADER: &str = "| workload | baseline CPU | CPU | ratio | baseline wall | wall | ratio | largest process, baseline and ours |\n\
-    |---|---|---|---|---|---|---|---|";
+pub const TABLE_HEADER: &str = "| workload | baseline CPU | CPU | ratio | baseline wall | wall | ratio | largest process, baseline and ours | all processes |\n\
+    |---|---|---|---|---|---|---|---|---|";
 
 #[derive(Clone, Copy, Default)]
 pub struct Measure {
@@ -47,7 +47,10 @@ pub fn print_row(workload: &str, baseline: Measure, ours: Measure) {
     let pair =
         |before: f64, after: f64| format!("{} | {} | {:.2}x", time(before), time(after), before / after);
     let (cpu, wall) = (pair(baseline.cpu, ours.cpu), pair(baseline.wall, ours.wall));
-    println!("| {workload} | {cpu} | {wall} | {} MB, {} MB |", baseline.largest, ours.largest);
+    let memory = |of: fn(Measure) -> u64| format!("{} MB, {} MB", of(baseline), of(ours));
+    // A short build can end between two samples.
+    let (largest, together) = (memory(|it| it.largest), memory(|it| it.together.max(it.largest)));
+    println!("| {workload} | {cpu} | {wall} | {largest} | {together} |");
 }
 
 pub fn repository(path: &str) -> PathBuf {
@@ -62,13 +65,16 @@ pub fn records_folder() -> Result<PathBuf> {
 }
 
 pub struct Bench {
+    /// Of the workload.
+    pub name: &'static str,
     folder: tempfile::TempDir,
     pub jobs: String,
 }
 
 impl Bench {
-    pub fn new() -> Result<Self> {
+    pub fn new(name: &'static str) -> Result<Self> {
         Ok(Self {
+            name,
             folder: tempfile::tempdir()?,
             jobs: format!("-j{}", std::thread::available_parallelism()?),
         })
@@ -82,6 +88,14 @@ impl Bench {
         let path = self.path(name);
         fs_err::create_dir_all(path.parent().context("no folder")?)?;
         Ok(fs_err::write(path, text)?)
+    }
+
+    /// A folder that may be absent.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        if self.path(name).exists() {
+            fs_err::remove_dir_all(self.path(name))?;
+        }
+        Ok(())
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {

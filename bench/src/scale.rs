@@ -10,18 +10,18 @@ const KERNEL: &str =
     "extern \"C\" __attribute__((global)) void {{ name }}(int* p) { *p = *p * {{ a }} + {{ b }}; }\n";
 const LAUNCH: &str = "struct dim3 { unsigned x, y, z; };\nextern \"C\" int hipLaunchKernel(const void*, dim3, dim3, void**, unsigned long, void*);\n";
 
-pub fn run(_: &Bench) -> Result<()> {
+pub fn run(bench: &Bench) -> Result<()> {
     println!(
         "\n| size | cold CPU, with the compilers | wavekiln's memory | CPU with nothing to do | memory |\n|---|---|---|---|---|"
     );
     for factor in [1, 10] {
-        variants(&Bench::new()?, 500 * factor)?;
-        objects(&Bench::new()?, 8000 * factor)?;
+        variants(&Bench::new(bench.name)?, 500 * factor)?;
+        objects(&Bench::new(bench.name)?, 8000 * factor)?;
     }
     println!(
         "\n| size | CPU of `cache stats` | CPU to prune half | memory | a build with nothing to do |\n|---|---|---|---|---|"
     );
-    [100_000, 1_000_000].into_iter().try_for_each(|count| cache_entries(&Bench::new()?, count))
+    [100_000, 1_000_000].into_iter().try_for_each(|count| cache_entries(&Bench::new(bench.name)?, count))
 }
 
 fn write_family(bench: &Bench, count: usize) -> Result<()> {

@@ -10,7 +10,8 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     ck::variable,
     measure::{Bench, Measure, print_row, repository},
-    simulation,
+    project, simulation,
+    stages::{self, Recipe, Stage, Way},
 };
 
 const RECIPE: &str = "--merge-files --separate-architectures --lazy-library-loading --no-short-file-names \
@@ -19,6 +20,12 @@ const FALLBACK: &str = "hip/*.yaml";
 /// Over 1,500 kernels in all.
 const GFX942_SOLUTIONS_PER_FILE: usize = 31;
 const GEMMS: &str = "2000";
+const EDITED: &str = "navi31/navi31_Cijk_Ailk_Bljk_HHS_BH.yaml";
+const PROJECT: &str = "cmake_minimum_required(VERSION 3.21)
+project(device_libraries NONE)
+find_package(wavekiln REQUIRED)
+wavekiln_tensile_device_libraries()
+";
 
 struct Library<'a> {
     bench: &'a Bench,
@@ -28,11 +35,16 @@ struct Library<'a> {
 
 pub fn gfx1100(bench: &Bench) -> Result<()> {
     let library = Library::new(bench, "Tensile, gfx1100", "gfx1100", &["navi31/*.yaml", FALLBACK], None)?;
-    let baseline = library.cold()?;
-    bench.keep_record("tensile-gfx1100", "cache")?;
-    simulation::keep_baseline("tensile-gfx1100", baseline, 1)?;
-    library.compare_launches("gfx1100", 48)?;
-    library.rebuilds(baseline, "navi31/navi31_Cijk_Ailk_Bljk_HHS_BH.yaml")
+    let baseline = stages::run(bench, &library)?;
+    simulation::keep_baseline(bench.name, baseline, 1)?;
+    // No solution has another value, so this puts the parameter into every kernel's name.
+    library.set_first("MaxOccupancy")?;
+    print_row("`tensile-gfx1100`, an edit that renames every kernel", baseline, library.ours()?);
+    Ok(())
+}
+
+pub fn one_kernel(bench: &Bench) -> Result<()> {
+    stages::run(bench, &Library::new(bench, "Tensile, one kernel", "gfx1100", &[EDITED], Some(1))?).map(drop)
 }
 
 /// The CMake function that rocBLAS calls, with upstream's script and with the one of `docs/rocblas.md`. It runs the script
@@ -72,17 +84,13 @@ pub fn gfx942(bench: &Bench) -> Result<()> {
         println!("<!-- Tensile, gfx942: not measured, because Tensile 4.36 has no gfx942 -->");
         return Ok(());
     }
-    Library::new(bench, "Tensile, gfx942 sample", "gfx942", &[LOGIC], Some(GFX942_SOLUTIONS_PER_FILE))?
-        .cold()?;
-    Ok(())
+    Library::new(bench, "Tensile, gfx942 sample", "gfx942", &[LOGIC], Some(GFX942_SOLUTIONS_PER_FILE))?.cold()
 }
 
 /// With any Tensile. Both sides' times add to those of a target's own logic.
 pub fn fallback(bench: &Bench) -> Result<()> {
     let target = if is_packaged_tensile()? { "gfx1100" } else { "gfx942" };
-    Library::new(bench, &format!("Tensile, the fallback for {target}"), target, &[FALLBACK], None)?
-        .cold()
-        .map(drop)
+    Library::new(bench, &format!("Tensile, the fallback for {target}"), target, &[FALLBACK], None)?.cold()
 }
 
 /// Only wavekiln, for its memory: the baseline would take hours.
@@ -96,14 +104,14 @@ pub fn gfx90a(bench: &Bench) -> Result<()> {
 }
 
 /// Upstream compiles one processor's HIP kernels for every target, which fails, so each has a build of its own.
-pub fn samples(_: &Bench) -> Result<()> {
+pub fn samples(bench: &Bench) -> Result<()> {
     for (targets, logic, gpu, compute_units) in [
         ("gfx906:xnack-", "vega20/*.yaml", "gfx906:xnack-", 60),
         ("gfx908:xnack-", "arcturus/**/*.yaml", "gfx908:xnack-", 120),
         ("gfx90a:xnack+;gfx90a:xnack-", "aldebaran*/**/*.yaml", "gfx90a:xnack-", 104),
         ("gfx1030", "navi21/*.yaml", "gfx1030", 40),
     ] {
-        let (bench, name) = (Bench::new()?, format!("Tensile, {targets} sample"));
+        let (bench, name) = (Bench::new(bench.name)?, format!("Tensile, {targets} sample"));
         let library = Library::new(&bench, &name, targets, &[logic, FALLBACK], Some(2))?;
         library.cold()?;
         library.compare_launches(gpu, compute_units)?;
@@ -150,20 +158,15 @@ impl<'a> Library<'a> {
         self.time(self.bench.wavekiln()?.arg("tensile"), "ours")
     }
 
-    /// Returns the baseline's measure.
-    fn cold(&self) -> Result<Measure> {
-        let ours = self.ours()?;
+    fn upstream(&self) -> Result<Measure> {
         let mut upstream = with_bundler(self.bench.command(variable("TENSILE_PYTHON")?))?;
-        upstream.arg(variable("TENSILE_DIR")? + "/Tensile/bin/TensileCreateLibrary");
+        self.time(upstream.arg(variable("TENSILE_DIR")? + "/Tensile/bin/TensileCreateLibrary"), "theirs")
+    }
 
-        let baseline = self.time(&mut upstream, "theirs")?;
-        print_row(self.name, baseline, ours);
-        println!(
-            "<!-- {}: {} MB and {} MB in all processes -->",
-            self.name, baseline.together, ours.together
-        );
-        self.bench.compare(self.name, "theirs/library", "ours/library")?;
-        Ok(baseline)
+    fn cold(&self) -> Result<()> {
+        let ours = self.ours()?;
+        print_row(self.name, self.upstream()?, ours);
+        self.bench.compare(self.name, "theirs/library", "ours/library")
     }
 
     fn compare_launches(&self, gpu: &str, compute_units: u32) -> Result<()> {
@@ -190,21 +193,41 @@ impl<'a> Library<'a> {
         Ok(())
     }
 
-    fn rebuilds(&self, baseline: Measure, file: &str) -> Result<()> {
-        let idle = Measure::median((0..11).map(|_| self.ours()).collect::<Result<_>>()?);
-        println!("<!-- {} with nothing to do: {:.0} ms -->", self.name, idle.wall * 1e3);
-        // No solution has another `MaxOccupancy`, so that edit puts the parameter into every kernel's name.
-        for (edit, parameter) in
-            [("one solution edited", "WorkGroupMapping"), ("and every kernel renamed", "MaxOccupancy")]
-        {
-            let (file, lead) = (format!("logic/{file}"), format!(" {parameter}: "));
-            let text = fs_err::read_to_string(self.bench.path(&file))?;
-            let (before, rest) = text.split_once(&lead).context("the parameter is missing")?;
-            ensure!(!rest.starts_with("19\n"), "the edit would change nothing");
-            self.bench
-                .write(&file, format!("{before}{lead}19{}", rest.trim_start_matches(char::is_numeric)))?;
-            print_row(&format!("{}, {edit}", self.name), baseline, self.ours()?);
+    /// Gives one solution a value that it did not have.
+    fn set_first(&self, parameter: &str) -> Result<()> {
+        let (file, lead) = (format!("logic/{EDITED}"), format!(" {parameter}: "));
+        let text = fs_err::read_to_string(self.bench.path(&file))?;
+        let (before, rest) = text.split_once(&lead).context("the parameter is missing")?;
+        ensure!(!rest.starts_with("19"), "the edit would change nothing");
+        self.bench.write(&file, format!("{before}{lead}19{}", rest.trim_start_matches(char::is_numeric)))
+    }
+}
+
+impl Recipe for Library<'_> {
+    fn baseline(&self, stage: Stage) -> Result<Option<Measure>> {
+        (stage == Stage::Cold).then(|| self.upstream()).transpose()
+    }
+
+    fn build(&self, way: Way) -> Result<Measure> {
+        match way {
+            Way::CommandLine => self.ours(),
+            Way::CMake => project::build_with_package(self.bench, "tensile-device-libraries"),
         }
-        Ok(())
+    }
+
+    fn configure(&self) -> Result<()> {
+        self.bench.write("CMakeLists.txt", PROJECT)?;
+        let logic = format!("-DTENSILE_LOGIC_DIR={}", self.bench.path("logic").display());
+        project::configure_with_package(self.bench, ".", &[logic, format!("-DGPU_TARGETS={}", self.targets)])
+    }
+
+    fn edit(&self) -> Result<()> {
+        self.set_first("WorkGroupMapping")
+    }
+
+    fn compare(&self, workload: &str, way: Way) -> Result<()> {
+        self.bench.compare(workload, "theirs/library", &format!("{}/library", way.folder()))?;
+        let has_every_type = self.bench.path("logic/hip").exists();
+        if way == Way::CommandLine && has_every_type { self.compare_launches("gfx1100", 48) } else { Ok(()) }
     }
 }

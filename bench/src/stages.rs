@@ -1,0 +1,97 @@
+//! Takes a recipe through the builds of a working day, beside wavekiln on the command line and through CMake.
+
+use anyhow::Result;
+
+use crate::measure::{Bench, Measure, print_row};
+
+/// A shorter build is repeated, and its median taken.
+const SHORT_SECONDS: f64 = 3.0;
+const SHORT_RUNS: usize = 5;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    CommandLine,
+    CMake,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    Cold,
+    Idle,
+    /// Without outputs, but with the cache of the cold build.
+    Warm,
+    Edited,
+}
+
+impl Way {
+    /// Of its outputs.
+    pub fn folder(self) -> &'static str {
+        if self == Self::CommandLine { "ours" } else { "adopted" }
+    }
+
+    pub fn cache(self) -> &'static str {
+        if self == Self::CommandLine { "cache" } else { "adopted.cache" }
+    }
+}
+
+pub trait Recipe {
+    /// `None` where the recipe would only repeat its cold build.
+    fn baseline(&self, stage: Stage) -> Result<Option<Measure>>;
+    fn build(&self, way: Way) -> Result<Measure>;
+    /// Configures the folder of [`Way::CMake`].
+    fn configure(&self) -> Result<()>;
+    fn edit(&self) -> Result<()>;
+    /// After the cold builds.
+    fn compare(&self, workload: &str, way: Way) -> Result<()>;
+}
+
+/// Prints a row for each stage and way, and keeps the command line's cold record. Returns the baseline's cold build.
+pub fn run(bench: &Bench, recipe: &dyn Recipe) -> Result<Measure> {
+    let mut cold = Measure::default();
+    for (stage, words) in [
+        (Stage::Cold, "cold"),
+        (Stage::Idle, "nothing to do"),
+        (Stage::Warm, "warm cache"),
+        (Stage::Edited, "one edit"),
+    ] {
+        if stage == Stage::Edited {
+            recipe.edit()?;
+        }
+        let baseline = recipe.baseline(stage)?.unwrap_or(cold);
+        for (way, interface) in [(Way::CommandLine, "command line"), (Way::CMake, "CMake")] {
+            let build = || build_afresh(bench, recipe, stage, way);
+            let ours = if stage == Stage::Edited { build()? } else { median_if_short(build)? };
+            let workload = format!("`{}`, {words}, {interface}", bench.name);
+            print_row(&workload, baseline, ours);
+            if stage == Stage::Cold {
+                recipe.compare(&workload, way)?;
+            }
+        }
+        if stage == Stage::Cold {
+            cold = baseline;
+            bench.keep_record(bench.name, Way::CommandLine.cache())?;
+        }
+    }
+    Ok(cold)
+}
+
+fn build_afresh(bench: &Bench, recipe: &dyn Recipe, stage: Stage, way: Way) -> Result<Measure> {
+    if stage == Stage::Cold {
+        bench.remove(way.cache())?;
+    }
+    if matches!(stage, Stage::Cold | Stage::Warm) {
+        bench.remove(way.folder())?;
+        if way == Way::CMake {
+            recipe.configure()?;
+        }
+    }
+    recipe.build(way)
+}
+
+pub fn median_if_short(run: impl Fn() -> Result<Measure>) -> Result<Measure> {
+    let mut runs = vec![run()?];
+    while runs[0].wall < SHORT_SECONDS && runs.len() < SHORT_RUNS {
+        runs.push(run()?);
+    }
+    Ok(Measure::median(runs))
+}
