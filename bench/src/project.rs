@@ -43,7 +43,11 @@ pub fn baseline(bench: &Bench, stage: Stage, settings: &[String]) -> Result<Meas
         ninja
     };
     match stage {
-        Stage::Cold => configure(bench, PLAIN, settings).and_then(|()| bench.time(&mut ninja(PLAIN))),
+        Stage::Cold => {
+            bench.remove(PLAIN)?;
+            configure(bench, PLAIN, settings)?;
+            bench.time(&mut ninja(PLAIN))
+        }
         Stage::Idle => median_if_short(|| bench.time(&mut ninja(PLAIN))),
         Stage::Edited => bench.time(&mut ninja(PLAIN)),
         Stage::Warm => {

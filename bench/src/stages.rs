@@ -14,6 +14,8 @@ pub enum Way {
     CMake,
 }
 
+const WAYS: [(Way, &str); 2] = [(Way::CommandLine, "command line"), (Way::CMake, "CMake")];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
     Cold,
@@ -41,7 +43,7 @@ pub trait Recipe {
     /// Configures the folder of [`Way::CMake`].
     fn configure(&self) -> Result<()>;
     fn edit(&self) -> Result<()>;
-    /// After the cold builds.
+    /// With what the baseline built last.
     fn compare(&self, workload: &str, way: Way) -> Result<()>;
 }
 
@@ -57,13 +59,22 @@ pub fn run(bench: &Bench, recipe: &dyn Recipe) -> Result<Measure> {
         if stage == Stage::Edited {
             recipe.edit()?;
         }
-        let baseline = recipe.baseline(stage)?.unwrap_or(cold);
-        for (way, interface) in [(Way::CommandLine, "command line"), (Way::CMake, "CMake")] {
-            let build = || build_afresh(bench, recipe, stage, way);
-            let ours = if stage == Stage::Edited { build()? } else { median_if_short(build)? };
+        // One kernel's time is within the noise of the baseline's, so there the sides take turns.
+        let rounds = if stage == Stage::Cold && bench.name.ends_with("-one") { 3 } else { 1 };
+        let (mut plain, mut ours) = (Vec::new(), [Vec::new(), Vec::new()]);
+        for _ in 0..rounds {
+            plain.extend(recipe.baseline(stage)?);
+            for ((way, _), runs) in WAYS.into_iter().zip(&mut ours) {
+                let build = || build_afresh(bench, recipe, stage, way);
+                runs.push(if stage == Stage::Edited { build()? } else { median_if_short(build)? });
+            }
+        }
+        let is_comparable = !plain.is_empty() && matches!(stage, Stage::Cold | Stage::Edited);
+        let baseline = if plain.is_empty() { cold } else { Measure::median(plain) };
+        for ((way, interface), runs) in WAYS.into_iter().zip(ours) {
             let workload = format!("`{}`, {words}, {interface}", bench.name);
-            print_row(&workload, baseline, ours);
-            if stage == Stage::Cold {
+            print_row(&workload, baseline, Measure::median(runs));
+            if is_comparable {
                 recipe.compare(&workload, way)?;
             }
         }

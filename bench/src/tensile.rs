@@ -159,6 +159,7 @@ impl<'a> Library<'a> {
     }
 
     fn upstream(&self) -> Result<Measure> {
+        self.bench.remove("theirs")?;
         let mut upstream = with_bundler(self.bench.command(variable("TENSILE_PYTHON")?))?;
         self.time(upstream.arg(variable("TENSILE_DIR")? + "/Tensile/bin/TensileCreateLibrary"), "theirs")
     }

@@ -12,8 +12,8 @@ mod assembler;
 mod depfile;
 #[path = "../../crates/wavekiln/src/family/expression/mod.rs"]
 mod expression;
-#[path = "../../crates/wavekiln/src/suggest.rs"]
-mod suggest;
+#[path = "../../crates/wavekiln/src/names.rs"]
+mod names;
 
 use std::sync::LazyLock;
 

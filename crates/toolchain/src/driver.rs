@@ -170,7 +170,10 @@ fn llvm_libraries(task: &Task, program: &str) -> Result<Vec<String>> {
         });
         let paths: Vec<String> =
             ours.filter_map(|(_, place)| Some(place.rsplit_once(" (")?.0.to_owned())).collect();
-        task.depend_on(&Discovered { read: paths.clone(), ..Discovered::default() })?;
+        // Hashing them is all that a cold build can do at first, so it takes every core.
+        let depend =
+            |path: &String| task.depend_on(&Discovered { read: vec![path.clone()], ..Discovered::default() });
+        task.map(&paths, depend).into_iter().collect::<Result<(), _>>()?;
         Ok(Outputs { log: paths.join("\n"), ..Outputs::default() })
     })?;
     Ok(outputs.log.lines().map(String::from).collect())

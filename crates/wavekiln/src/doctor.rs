@@ -1,11 +1,11 @@
 //! `wavekiln doctor`: what a build would use, proved by building a small kernel.
 
-use std::{io::Write, sync::Arc};
+use std::io::Write;
 
 use amdgpu::bundle::Format;
 use anyhow::Result;
 use engine::Roots;
-use toolchain::{Batching, Flags, Linker, Source, Toolchain, Unit};
+use toolchain::{Flags, Linker, Toolchain};
 
 use crate::{
     console::Console,
@@ -60,18 +60,11 @@ pub fn run(args: &Args) -> Result<()> {
 
     let targets = args.arch.given()?.map_or_else(|| amdgpu::Target::parse_list("gfx942"), Ok)?;
     let names: Vec<_> = targets.iter().map(ToString::to_string).collect();
-    let unit = Unit {
-        name: "a test program".to_owned(),
-        source: Source::Generated { file_name: "test.hip".to_owned(), text: PROGRAM.to_owned() },
-        flags: Arc::new(Flags { targets, ..Flags::default() }),
-        affinity: Vec::new(),
-    };
     session.run(|session| {
-        let linker = Linker::new(&session.engine.task(), &toolchain, &[])?;
-        let batches = session.plan(&toolchain.driver(), vec![unit], &Batching::default())?;
-        session.compile(&batches, |task, unit, object| {
-            Ok(linker.link(task, &unit.name, std::slice::from_ref(object))?)
-        })?;
+        let object =
+            session.compile_own(&toolchain, "test.hip", PROGRAM, Flags { targets, ..Flags::default() })?;
+        let task = session.engine.task();
+        Linker::new(&task, &toolchain, &[])?.link(&task, "a test program", &[object])?;
         Ok(format!("compiled and linked a test program for {}", names.join(", ")))
     })
 }

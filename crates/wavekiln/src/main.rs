@@ -13,6 +13,7 @@ mod inspect;
 mod library;
 mod manifest;
 mod manual;
+mod names;
 mod opencl;
 mod options;
 mod pooling;
@@ -22,7 +23,6 @@ mod report;
 mod session;
 mod shard;
 mod size;
-mod suggest;
 mod tensile;
 mod text_file;
 mod tune;
@@ -58,11 +58,11 @@ enum Command {
     /// Show where the last build's time and memory went
     Report(report::Args),
     /// List the targets and kernels in code objects, bundles, objects, archives, programs or folders
-    Inspect(inspect::InspectArgs),
+    Inspect(inspect::list::Args),
     /// Compare the kernels of two builds; exit 1 if they differ
-    Diff(inspect::DiffArgs),
+    Diff(inspect::diff::Args),
     /// Check that a build has code for some GPUs; exit 1 if it does not
-    Verify(inspect::VerifyArgs),
+    Verify(inspect::verify::Args),
     /// Show which toolchain was found, and check that it works
     Doctor(doctor::Args),
     /// Show or shrink the cache
@@ -121,9 +121,9 @@ fn main() -> ExitCode {
         Command::Prefetch(args) => prefetch::run(&args),
         Command::Opencl(args) => opencl::run(&args),
         Command::Tensile(args) => tensile::run(&args),
-        Command::Inspect(args) => inspect::inspect(&args),
-        Command::Diff(args) => inspect::diff(&args),
-        Command::Verify(args) => inspect::verify(&args),
+        Command::Inspect(args) => inspect::list::run(&args),
+        Command::Diff(args) => inspect::diff::run(&args),
+        Command::Verify(args) => inspect::verify::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Cache(command) => cache::run(&command),
         Command::Build(args) => manifest::build::run(&args),

@@ -1,16 +1,16 @@
 //! `wavekiln opencl`: a code object and its assembly text for each OpenCL source and target.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
 use amdgpu::Target;
 use anyhow::{Context, Result, bail, ensure};
-use engine::{Goal, Mode, Roots};
+use engine::{Goal, Mode, Roots, Task};
 use toolchain::{
     Search, Source,
-    opencl::{Compiler, Pipeline},
+    opencl::{Compiled, Compiler},
 };
 
 use crate::{
@@ -65,41 +65,48 @@ pub fn run(args: &Args) -> Result<()> {
     let flags = Vec::from_iter(version.chain(args.flags.iter().cloned()));
 
     Session::start(&args.run, compiler.add_roots(Roots::default())?, Console::new(false))?.run(|session| {
-        let pipelines = pipelines(session, &compiler, &targets, &flags)?;
-        let mut goals = Vec::new();
-        for pipeline in &pipelines {
-            goals.extend(sources.iter().map(|(name, source)| Goal {
-                label: pipeline.label(&source.to_string_lossy()),
-                units: 1,
-                estimate: 0.2,
-                work: (name, source, pipeline),
-            }));
-        }
-        session.reach(&goals, |task, (name, source, pipeline)| {
-            let compiled = pipeline.compile(task, &Source::File(source.to_path_buf()), &pipelines[0])?;
-            session.show_compiler_log(&compiled.warnings);
-            let arch = pipeline.target.file_name();
-            let path = |ending| args.out.join(&arch).join(format!("{name}_{arch}.{ending}"));
-            session.engine.publish(&compiled.assembly, &path("asm"), Mode::Plain)?;
-            session.engine.publish(&compiled.code_object, &path("hsaco"), Mode::Plain)?;
-            Ok(())
-        })?;
-        Ok(format!("{} in {}", count(goals.len(), "code object"), args.out.display()))
+        let sources =
+            sources.iter().map(|(name, path)| (name, Source::File(path.to_path_buf()), &targets[..]));
+        let written =
+            compile(session, &compiler, &flags, &Vec::from_iter(sources), |_, name, target, compiled| {
+                let arch = target.file_name();
+                let path = |ending| args.out.join(&arch).join(format!("{name}_{arch}.{ending}"));
+                session.engine.publish(&compiled.assembly, &path("asm"), Mode::Plain)?;
+                Ok(session.engine.publish(&compiled.code_object, &path("hsaco"), Mode::Plain)?)
+            })?;
+        Ok(format!("{} in {}", count(written.len(), "code object"), args.out.display()))
     })
 }
 
-/// One for each target. The language version is 2.0 unless the flags give another.
-pub fn pipelines(
+/// Compiles each source for its targets, and hands each result to `then` with the source's tag. The language version
+/// is 2.0 unless the flags give another.
+pub fn compile<Tag: Sync, R: Send>(
     session: &Session,
     compiler: &Compiler,
-    targets: &[Target],
     flags: &[String],
-) -> Result<Vec<Pipeline>> {
+    sources: &[(Tag, Source, &[Target])],
+    then: impl Fn(&Task, &Tag, &Target, Compiled) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
     let (task, flags) = (session.engine.task(), [&[DEFAULT_VERSION.to_owned()], flags].concat());
-    let pipelines = task.map(targets, |target| compiler.pipeline(&task, target, &flags));
+    let targets = Vec::from_iter(BTreeSet::from_iter(sources.iter().flat_map(|(.., targets)| *targets)));
+    let pipelines = task.map(&targets, |target| compiler.pipeline(&task, target, &flags));
     let pipelines = pipelines.into_iter().collect::<Result<Vec<_>, _>>()?;
-    pipelines.iter().for_each(|pipeline| session.console.line_once(&pipeline.warnings));
-    Ok(pipelines)
+    let mut goals = Vec::new();
+    for pipeline in &pipelines {
+        session.console.line_once(&pipeline.warnings);
+        let own = sources.iter().filter(|(.., targets)| targets.contains(&pipeline.target));
+        goals.extend(own.map(|(tag, source, _)| Goal {
+            label: pipeline.label(source),
+            units: 1,
+            estimate: 0.2,
+            work: (tag, source, pipeline),
+        }));
+    }
+    session.reach(&goals, |task, (tag, source, pipeline)| {
+        let compiled = pipeline.compile(task, source, &pipelines[0])?;
+        session.show_compiler_log(&compiled.warnings);
+        then(task, tag, &pipeline.target, compiled)
+    })
 }
 
 /// The sources, by the name that their outputs get.

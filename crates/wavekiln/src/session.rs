@@ -7,9 +7,9 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use engine::{Blob, Engine, Goal, Jobserver, Roots, Task};
-use toolchain::{Batch, Batching, Unit};
+use toolchain::{Batch, Batching, Flags, Source, Toolchain, Unit};
 
 use crate::{
     Exit, advice,
@@ -149,6 +149,21 @@ impl Session {
             results.into_iter().collect::<Result<Vec<_>>>()
         })?;
         Ok(results.into_iter().flatten().collect())
+    }
+
+    /// Compiles one of wavekiln's own sources. `file_name` also names it in messages.
+    pub fn compile_own(
+        &self,
+        toolchain: &Toolchain,
+        file_name: &str,
+        text: &str,
+        flags: Flags,
+    ) -> Result<Blob> {
+        let source = Source::Generated { file_name: file_name.to_owned(), text: text.to_owned() };
+        let unit = Unit { name: file_name.to_owned(), source, flags: Arc::new(flags), affinity: Vec::new() };
+        let batches = self.plan(&toolchain.driver(), vec![unit], &Batching::default())?;
+        let objects = self.compile(&batches, |_, _, object| Ok(object.clone()))?;
+        objects.into_values().next().context("the source gave no object")
     }
 
     /// Shows the warnings and errors, and returns the objects that were built.

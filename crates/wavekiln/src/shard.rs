@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use engine::{Mode, write_if_changed};
 
-use crate::{configure::Template, console, family::is_identifier, options::CkOption};
+use crate::{configure::Template, console, names::is_identifier, options::CkOption};
 
 /// CK's largest family has 21.
 const MAX_SHARDS: u32 = 10_000;

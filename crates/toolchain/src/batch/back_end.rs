@@ -31,6 +31,12 @@ pub(super) struct Part {
     pub is_optimised: bool,
 }
 
+/// All the parts of a unit, and what its own optimiser said.
+pub(super) struct Unlinked {
+    pub parts: Vec<Part>,
+    pub log: String,
+}
+
 impl Part {
     /// `files` are the outputs of the step that wrote `piece`.
     pub fn of(piece: &Piece, files: &Outputs, is_optimised: bool) -> Result<Self> {
@@ -59,14 +65,15 @@ impl BackEnd<'_> {
     }
 
     /// Returns what the tools said too.
-    pub fn code_object(self, name: &str, parts: &[Part]) -> Result<(Blob, String)> {
-        let objects = self.task.map(&numbered(name, parts), |(name, part)| self.relocatable(name, part));
+    pub fn code_object(self, name: &str, unit: &Unlinked) -> Result<(Blob, String)> {
+        let objects =
+            self.task.map(&numbered(name, &unit.parts), |(name, part)| self.relocatable(name, part));
         let (mut objects, log): (Vec<_>, String) = objects.into_iter().collect::<Result<_>>()?;
         if objects.len() > 1 {
             amdgpu::edit::merge_metadata(&mut objects)?;
         }
         let linked = self.device.link(self.task, name, objects.into_iter().map(Blob::new).collect())?;
-        Ok((linked.file(OUTPUT)?.clone(), log + &linked.log))
+        Ok((linked.file(OUTPUT)?.clone(), [&*unit.log, &log, &linked.log].concat()))
     }
 
     /// Under its real names, with what the compiler said.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Share,
-    back_end::{BackEnd, Part, numbered},
+    back_end::{BackEnd, Part, Unlinked, numbered},
     optimiser::{self, Kernels},
     step, unless_it_fails,
 };
@@ -106,19 +106,13 @@ impl Module<'_> {
         let (plan, files) = self.plan(units.iter().map(|(_, kernels)| kernels.to_vec()).collect())?;
         let (shared, notes) = self.optimise_families(&plan, files)?;
         let names = Vec::from_iter(units.iter().map(|(name, _)| *name));
-        let parts = self.parts(&names, &plan.units, &shared)?;
+        let unlinked = Vec::from_iter(names.iter().copied().zip(self.parts(&names, &plan.units, &shared)?));
 
-        let ready =
-            names.iter().zip(&parts).filter_map(|(name, parts)| Some((*name, &*parts.as_ref().ok()?.0)));
+        let ready = unlinked.iter().filter_map(|(name, unit)| Some((*name, &*unit.as_ref().ok()?.parts)));
         self.back_end.run_ahead(&Vec::from_iter(ready))?;
-        let linked = self.back_end.task.map(&Vec::from_iter(names.iter().zip(&parts)), |(name, parts)| {
-            let (parts, log) = match parts {
-                Ok(parts) => parts,
-                Err(reason) => return Ok(Err(reason.clone())),
-            };
-            unless_it_fails(
-                self.back_end.code_object(name, parts).map(|(blob, more)| (blob, log.clone() + &more)),
-            )
+        let linked = self.back_end.task.map(&unlinked, |(name, unit)| match unit {
+            Ok(unit) => unless_it_fails(self.back_end.code_object(name, unit)),
+            Err(reason) => Ok(Err(reason.clone())),
         });
 
         let mut outputs = Outputs { log: shared.log, ..Outputs::default() };
@@ -155,35 +149,31 @@ impl Module<'_> {
         Ok((kernels, notes))
     }
 
-    /// For each unit, what its code object is made of, and what its own optimiser said.
+    /// What each unit's code object is made of. One that has a kernel outside `shared` is optimised alone.
     fn parts(
         self,
         names: &[&str],
         units: &[Share<Vec<String>>],
         shared: &Kernels,
-    ) -> Result<Vec<Share<(Vec<Part>, String)>>> {
-        let from_shared = |kernels: &Vec<String>| (shared.parts(kernels).unwrap_or_default(), String::new());
-        let mut parts =
-            Vec::from_iter(units.iter().map(|unit| unit.as_ref().map(from_shared).map_err(String::clone)));
-        let lacks_parts = |&index: &usize| parts[index].as_ref().is_ok_and(|(parts, _)| parts.is_empty());
-        let apart = (0..units.len())
-            .filter(lacks_parts)
-            .filter_map(|index| Some((index, units[index].as_ref().ok()?)));
-        let apart = Vec::from_iter(apart);
-        let whole = self.split_units(apart.iter().map(|(_, kernels)| kernels.to_vec()).collect())?;
-        let optimised = self.back_end.task.map(
-            &Vec::from_iter(apart.iter().zip(whole)),
-            |&(&(index, kernels), (ref unit, ref plan))| {
-                if self.exact || kernels.is_empty() {
-                    return Ok((vec![unit.clone()], String::new()));
-                }
-                optimiser::alone(self.back_end, names[index], unit.clone(), plan, kernels)
-            },
-        );
-        for ((index, _), optimised) in apart.into_iter().zip(optimised) {
-            parts[index] = unless_it_fails(optimised)?;
+    ) -> Result<Vec<Share<Unlinked>>> {
+        let (mut all, mut apart) = (Vec::new(), Vec::new());
+        for (index, unit) in units.iter().enumerate() {
+            let parts = unit.as_ref().ok().and_then(|kernels| shared.parts(kernels)).unwrap_or_default();
+            apart.extend(unit.as_ref().ok().filter(|_| parts.is_empty()).map(|kernels| (index, kernels)));
+            all.push(unit.as_ref().map(|_| Unlinked { parts, log: String::new() }).map_err(String::clone));
         }
-        Ok(parts)
+        let whole = self.split_units(apart.iter().map(|(_, kernels)| kernels.to_vec()).collect())?;
+        let work = Vec::from_iter(apart.iter().zip(whole));
+        let optimised = self.back_end.task.map(&work, |((index, kernels), (unit, plan))| {
+            if self.exact || kernels.is_empty() {
+                return Ok(Unlinked { parts: vec![unit.clone()], log: String::new() });
+            }
+            optimiser::alone(self.back_end, names[*index], unit.clone(), plan, kernels)
+        });
+        for ((index, _), optimised) in apart.iter().zip(optimised) {
+            all[*index] = unless_it_fails(optimised)?;
+        }
+        Ok(all)
     }
 
     fn split_units(self, units: Vec<Vec<String>>) -> Result<Vec<(Part, Plan)>> {

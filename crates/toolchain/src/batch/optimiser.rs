@@ -13,7 +13,7 @@ use engine::{Blob, Digest, Outputs};
 
 use super::{
     Share,
-    back_end::{BackEnd, Part, numbered},
+    back_end::{BackEnd, Part, Unlinked, numbered},
     step,
 };
 use crate::{
@@ -80,20 +80,20 @@ pub(super) fn together(
     Ok(Ok(together))
 }
 
-/// A part for each of the unit's `kernels`, or one for all if any still calls a function. Also what the compiler said.
+/// A part for each of the unit's `kernels`, or one for all if any still calls a function.
 pub(super) fn alone(
     back_end: BackEnd,
     name: &str,
     unit: Part,
     plan: &Plan,
     kernels: &[String],
-) -> Result<(Vec<Part>, String)> {
+) -> Result<Unlinked> {
     let (optimised, whole) = optimise(back_end, name, &unit.module, plan, true)?;
     let parts = match whole {
         Some(module) => vec![Part { module, is_optimised: true, ..unit }],
         None => optimised.parts(kernels).unwrap_or(vec![unit]),
     };
-    Ok((parts, optimised.log))
+    Ok(Unlinked { parts, log: optimised.log })
 }
 
 /// With `all_or_whole`, it returns the whole result in place of only some kernels.

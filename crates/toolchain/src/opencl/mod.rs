@@ -96,10 +96,7 @@ impl Pipeline {
     pub fn compile(&self, task: &Task, source: &Source, first: &Self) -> Result<Compiled> {
         let (path, file) = source.place(task.engine().roots())?;
         let input = Input {
-            subject: match source {
-                Source::File(path) => path.display().to_string(),
-                Source::Generated { .. } => path.clone(),
-            },
+            subject: name(source),
             path,
             files: Vec::from_iter(file),
             cuid: String::new(),
@@ -143,7 +140,14 @@ impl Pipeline {
         Pass { input, job, target: Some(&self.target) }
     }
 
-    pub fn label(&self, source: &str) -> String {
-        subject(source, Some(&self.target))
+    pub fn label(&self, source: &Source) -> String {
+        subject(&name(source), Some(&self.target))
+    }
+}
+
+fn name(source: &Source) -> String {
+    match source {
+        Source::File(path) => path.display().to_string(),
+        Source::Generated { file_name, .. } => file_name.clone(),
     }
 }

@@ -2,8 +2,8 @@
 
 use amdgpu::{CodeObject, Target};
 use anyhow::Result;
-use engine::{Blob, Goal, Task};
-use toolchain::{Source, Toolchain, opencl};
+use engine::{Blob, Task};
+use toolchain::{Toolchain, opencl};
 
 use super::units::{Build, Rendered};
 
@@ -27,25 +27,16 @@ impl Build<'_> {
     }
 
     pub fn opencl_code(&self, compiler: &opencl::Compiler, sources: &[Rendered]) -> Result<Vec<Code>> {
-        let pipelines = crate::opencl::pipelines(self.session, compiler, self.targets, self.flags)?;
-        let mut goals = Vec::new();
-        for pipeline in &pipelines {
-            goals.extend(sources.iter().filter(|it| it.targets.contains(&pipeline.target)).map(|rendered| {
-                Goal {
-                    label: pipeline.label(&rendered.variant.name),
-                    units: 1,
-                    estimate: 0.2,
-                    work: (rendered, pipeline),
-                }
-            }));
-        }
-        let code = self.session.reach(&goals, |task, (rendered, pipeline)| {
-            let source =
-                Source::Generated { file_name: self.file_name(rendered), text: rendered.text.clone() };
-            let compiled = pipeline.compile(task, &source, &pipelines[0])?;
-            self.session.show_compiler_log(&compiled.warnings);
-            self.code(task, rendered, pipeline.target.clone(), &compiled.code_object)
-        })?;
+        let sources = Vec::from_iter(sources.iter().map(|it| (it, self.source(it), &it.targets[..])));
+        let code = crate::opencl::compile(
+            self.session,
+            compiler,
+            self.flags,
+            &sources,
+            |task, rendered, target, compiled| {
+                self.code(task, rendered, target.clone(), &compiled.code_object)
+            },
+        )?;
         Ok(code.into_iter().flatten().collect())
     }
 

@@ -3,16 +3,13 @@
 //! Each variant's code for a target is a compressed bundle of its own, so a program loads only what it launches. The
 //! bundles lie one after another, in the library's `.hip_fatbin` or, in the lazy form, in a file for each target.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use amdgpu::Target;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use engine::{Blob, Cost, Digest, Key, Mode, Outputs};
 use serde_json::json;
-use toolchain::{Flags, Source, Toolchain, Unit};
+use toolchain::{Flags, Toolchain};
 
 use super::{Variant, code::Code, units::Build};
 use crate::{library::Library, manifest::format::Value, tune::Winners};
@@ -32,6 +29,7 @@ struct Entry {
 }
 
 impl Build<'_> {
+    /// `code` is not empty.
     pub fn library(
         &self,
         toolchain: &Toolchain,
@@ -43,10 +41,6 @@ impl Build<'_> {
         let built = HashSet::<&str>::from_iter(code.iter().map(|code| code.variant.as_str()));
         let variants =
             Vec::from_iter(self.variants.iter().filter(|variant| built.contains(variant.name.as_str())));
-        ensure!(
-            !variants.is_empty(),
-            "every variant of `{name}` is past its limits; `--explain` gives the figures"
-        );
         let places: HashMap<_, _> =
             variants.iter().enumerate().map(|(place, it)| (it.name.as_str(), place)).collect();
         // A GPU takes the first that runs on it.
@@ -97,7 +91,7 @@ impl Build<'_> {
         environment.set_keep_trailing_newline(true);
         let header = Blob::new(environment.render_str(HEADER, &context)?);
         let object =
-            self.compile_tables(toolchain, header.clone(), environment.render_str(TABLES, &context)?)?;
+            self.compile_tables(toolchain, header.clone(), &environment.render_str(TABLES, &context)?)?;
         let object = if lazy {
             object
         } else {
@@ -148,7 +142,7 @@ impl Build<'_> {
         Ok((fields, rows))
     }
 
-    fn compile_tables(&self, toolchain: &Toolchain, header: Blob, text: String) -> Result<Blob> {
+    fn compile_tables(&self, toolchain: &Toolchain, header: Blob, text: &str) -> Result<Blob> {
         let name = &self.family.name;
         let flags = Flags {
             args: "--offload-host-only -std=c++17 -O2 -fPIC -fno-exceptions"
@@ -163,16 +157,7 @@ impl Build<'_> {
             product: Digest::of(name).hex(),
             device_only: false,
         };
-        let source = Source::Generated { file_name: format!("{name}.cpp"), text };
-        let unit = Unit {
-            name: format!("the tables of {name}"),
-            source,
-            flags: Arc::new(flags),
-            affinity: Vec::new(),
-        };
-        let batches = self.session.plan(&toolchain.driver(), vec![unit], &toolchain::Batching::default())?;
-        let objects = self.session.compile(&batches, |_, _, object| Ok(object.clone()))?;
-        objects.into_values().next().context("the tables gave no object")
+        self.session.compile_own(toolchain, &format!("{name}.cpp"), text, flags)
     }
 }
 

@@ -24,7 +24,7 @@ use crate::{
         Document,
         format::{self, Value},
     },
-    suggest::{did_you_mean, nearest},
+    names::{did_you_mean, is_identifier},
 };
 pub use space::Values;
 
@@ -57,11 +57,6 @@ pub struct Variant {
     point: Point,
     /// Those for which it is valid.
     pub targets: Vec<Target>,
-}
-
-pub fn is_identifier(word: &str) -> bool {
-    word.starts_with(|first: char| !first.is_ascii_digit())
-        && word.bytes().all(|letter| letter.is_ascii_alphanumeric() || letter == b'_')
 }
 
 impl Family {
@@ -220,23 +215,5 @@ impl Family {
 
     pub fn render_template(&self, values: &Values) -> Result<String> {
         self.templates.render(SOURCE, values)
-    }
-
-    /// Keeps the variants that match any of the patterns, of which there may be none.
-    pub fn select(variants: &mut Vec<Variant>, patterns: &[glob::Pattern]) {
-        variants.retain(|variant| patterns.is_empty() || patterns.iter().any(|it| it.matches(&variant.name)));
-    }
-}
-
-pub fn check_patterns<'a>(
-    patterns: &[glob::Pattern],
-    names: impl Iterator<Item = &'a str> + Clone,
-) -> Result<()> {
-    match patterns.iter().find(|pattern| !names.clone().any(|name| pattern.matches(name))) {
-        None => Ok(()),
-        Some(pattern) => bail!(
-            "`--only {pattern}` matches nothing\nhint: it must match a whole name, such as `{}`",
-            nearest(pattern.as_str(), names).unwrap_or_default()
-        ),
     }
 }

@@ -63,7 +63,7 @@ impl Space {
             scope.names.insert(name.to_owned(), Expression { node, kind });
         }
         let check_name = |name: &Spanned<String>, scope: &Scope| match name.get_ref().as_str() {
-            word if !super::is_identifier(word)
+            word if !crate::names::is_identifier(word)
                 || super::RESERVED.split(' ').any(|reserved| reserved == word) =>
             {
                 Err(document

@@ -9,7 +9,7 @@ use toml::Spanned;
 use super::space::Values;
 use crate::{
     manifest::{Document, format::Value},
-    suggest::did_you_mean,
+    names::did_you_mean,
 };
 
 /// Ends a template that would run or grow for ever.

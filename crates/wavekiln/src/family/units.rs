@@ -76,6 +76,10 @@ impl<'a> Build<'a> {
         format!("{}.{}", rendered.variant.name, if self.family.is_opencl() { "cl" } else { "hip" })
     }
 
+    pub fn source(&self, rendered: &Rendered) -> Source {
+        Source::Generated { file_name: self.file_name(rendered), text: rendered.text.clone() }
+    }
+
     pub fn flags_for(&self, targets: &[Target], more: Option<&str>) -> Flags {
         Flags {
             // Flags for the link come in the same list.
@@ -104,7 +108,7 @@ impl<'a> Build<'a> {
         let mut flags = HashMap::new();
         let unit = |rendered: &Rendered| Unit {
             name: rendered.unit_name(),
-            source: Source::Generated { file_name: self.file_name(rendered), text: rendered.text.clone() },
+            source: self.source(rendered),
             flags: Arc::clone(flags.entry(rendered.targets.clone()).or_insert_with(|| {
                 // In a namespace, `main` is an ordinary function that does not return 0 by itself.
                 let more = self.family.spec.namespace.then_some("-Werror=return-type");

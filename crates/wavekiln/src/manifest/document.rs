@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
-use crate::{suggest::did_you_mean, text_file};
+use crate::{names::did_you_mean, text_file};
 
 const MAX_MEGABYTES: u64 = 16;
 const SHOWN_LETTERS: usize = 100;

@@ -21,10 +21,10 @@ use toolchain::Source;
 
 use crate::{
     ck,
-    family::{Family, is_identifier},
+    family::Family,
     library::anchor_paths,
+    names::{did_you_mean, is_identifier},
     options::{ArchOption, CkOption},
-    suggest::did_you_mean,
 };
 
 pub const FILE_NAME: &str = "wavekiln.toml";

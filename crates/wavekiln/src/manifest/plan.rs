@@ -14,6 +14,7 @@ use crate::{
         self, Family, Variant,
         units::{Build, Rendered},
     },
+    names::{check_patterns, is_wanted},
     options::{ArchOption, BuildOptions, RunOptions},
     session::Session,
     tune::Winners,
@@ -59,7 +60,7 @@ impl<'a> Plan<'a> {
     }
 
     pub(super) fn wants(&self, name: &str) -> bool {
-        self.options.only.is_empty() || self.options.only.iter().any(|pattern| pattern.matches(name))
+        is_wanted(&self.options.only, name)
     }
 
     pub fn require_targets(&self) -> Result<()> {
@@ -96,9 +97,9 @@ impl<'a> Plan<'a> {
         let variants =
             selections.iter().flat_map(|it| it.variants.iter().map(|it| &it.name).chain([&it.family.name]));
         let names = variants.map(String::as_str).chain(self.other_names());
-        family::check_patterns(&self.options.only, names)?;
+        check_patterns(&self.options.only, names)?;
         for selection in selections.iter_mut().filter(|selection| !selection.is_whole) {
-            Family::select(&mut selection.variants, &self.options.only);
+            selection.variants.retain(|variant| self.wants(&variant.name));
         }
         selections.retain(|selection| !selection.variants.is_empty());
         Ok(selections)

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::{config::Config, keywords::Datatype, sweep};
-use crate::{family::is_identifier, manifest::format::Value};
+use crate::{manifest::format::Value, names::is_identifier};
 
 #[derive(clap::Args)]
 #[group(skip)]

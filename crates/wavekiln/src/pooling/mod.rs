@@ -18,7 +18,8 @@ use toolchain::{Source, Toolchain};
 use crate::{
     ck,
     console::{self, Console, count},
-    family::{self, Family, units::Build},
+    family::units::Build,
+    names::{check_patterns, is_wanted},
     options::{self, ArchOption, BuildOptions},
     session::Session,
 };
@@ -82,9 +83,9 @@ pub fn run(args: &Args) -> Result<()> {
     let targets = targets.map(supported).transpose()?.unwrap_or_default();
     let family = sweep::family(&datatypes, &config)?;
     let mut variants = sweep::variants(&family, &datatypes, &targets, explain)?;
-    family::check_patterns(&args.only, variants.iter().map(|variant| variant.name.as_str()))?;
+    check_patterns(&args.only, variants.iter().map(|variant| variant.name.as_str()))?;
     if args.list {
-        Family::select(&mut variants, &args.only);
+        variants.retain(|variant| is_wanted(&args.only, &variant.name));
         return Ok(std::io::stdout().write_all(sweep::list(&family, variants.iter())?.as_bytes())?);
     }
 
@@ -97,7 +98,7 @@ pub fn run(args: &Args) -> Result<()> {
             &args.out.join(datatype.to_string()),
         )?;
     }
-    Family::select(&mut variants, &args.only);
+    variants.retain(|variant| is_wanted(&args.only, &variant.name));
     for variant in &variants {
         let values = family.values(variant, None)?;
         sweep::write_header(&family, &values, &args.out.join(values["datatype"].to_string()))?;

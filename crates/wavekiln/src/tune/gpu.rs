@@ -1,11 +1,11 @@
 //! The GPUs of this machine, as HIP sees them, and one run of a program on one.
 
-use std::{collections::BTreeMap, os::unix::process::ExitStatusExt, path::Path, sync::Arc};
+use std::{collections::BTreeMap, os::unix::process::ExitStatusExt, path::Path};
 
 use amdgpu::Target;
 use anyhow::{Context, Result, ensure};
 use engine::{Action, Cost, Outputs, Placement, Task};
-use toolchain::{Batching, Flags, Linker, Source, Toolchain, Unit};
+use toolchain::{Flags, Linker, Toolchain};
 
 use super::{problems::Problem, results::Status};
 use crate::{remote::TOKEN_VARIABLE, session::Session};
@@ -32,10 +32,7 @@ pub fn list(session: &Session, toolchain: &Toolchain, any_target: &Target) -> Re
         targets: vec![any_target.clone()],
         ..Flags::default()
     };
-    let source = Source::Generated { file_name: "list_gpus.cpp".to_owned(), text: PROBE.to_owned() };
-    let unit = Unit { name: name.to_owned(), source, flags: Arc::new(flags), affinity: Vec::new() };
-    let batches = session.plan(&toolchain.driver(), vec![unit], &Batching::default())?;
-    let objects = Vec::from_iter(session.compile(&batches, |_, _, object| Ok(object.clone()))?.into_values());
+    let objects = [session.compile_own(toolchain, "list_gpus.cpp", PROBE, flags)?];
     let program = task.spill(&Linker::new(&task, toolchain, &[])?.link(&task, name, &objects)?)?;
     let path = program.path().context("the probe is not a file")?;
     fs_err::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;

@@ -26,6 +26,7 @@ use crate::{
         format::Output,
         plan::{Plan, ProjectOptions},
     },
+    names::{check_patterns, is_wanted},
     session::Session,
 };
 
@@ -144,8 +145,7 @@ fn programs_in(folder: &Path, only: &[glob::Pattern]) -> Result<Vec<Program>> {
         path,
     }));
     ensure!(!programs.is_empty(), "`{}` has no program with GPU code; build some first", folder.display());
-    crate::family::check_patterns(only, programs.iter().map(|program| program.variant.as_str()))?;
-    programs
-        .retain(|program| only.is_empty() || only.iter().any(|pattern| pattern.matches(&program.variant)));
+    check_patterns(only, programs.iter().map(|program| program.variant.as_str()))?;
+    programs.retain(|program| is_wanted(only, &program.variant));
     Ok(programs)
 }

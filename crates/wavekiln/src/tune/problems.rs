@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use indexmap::{IndexMap, IndexSet};
 
-use crate::{family::is_identifier, text_file};
+use crate::{names::is_identifier, text_file};
 
 const MAX_MEGABYTES: u64 = 4;
 

@@ -179,7 +179,7 @@ impl Winners {
         let columns = runs.first().map_or(Vec::new(), |run| run.problem.keys().cloned().collect());
         let fits = |run: &Run| {
             run.problem.len() == columns.len()
-                && columns.iter().all(|it| run.problem.contains_key(it) && crate::family::is_identifier(it))
+                && columns.iter().all(|it| run.problem.contains_key(it) && crate::names::is_identifier(it))
         };
         ensure!(
             runs.iter().all(fits),

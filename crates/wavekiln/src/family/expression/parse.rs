@@ -1,7 +1,7 @@
 //! Reads an expression in Python's syntax and precedence. C's `&&`, `||` and `!` work too.
 
 use super::{Expression, Node, Operator, Scope, Type};
-use crate::suggest::did_you_mean;
+use crate::names::did_you_mean;
 
 const MAX_NESTING: usize = 32;
 /// Of nodes, with derived values written out.
