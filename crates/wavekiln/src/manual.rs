@@ -87,7 +87,11 @@ fn table<'a>(arguments: impl Iterator<Item = &'a Arg>, out: &mut Vec<u8>) -> Res
         if place == 0 {
             writeln!(out, "\n| argument | variable | meaning |\n|---|---|---|")?;
         }
-        let short = arg.get_short().map_or(String::new(), |letter| format!("-{letter}, "));
+        // Without a long name, the argument shows its short one itself.
+        let short = arg
+            .get_short()
+            .filter(|_| arg.get_long().is_some())
+            .map_or(String::new(), |letter| format!("-{letter}, "));
         let variable = arg.get_env().map_or(String::new(), |name| format!("`{}`", name.display()));
         let mut meaning = arg.get_help().map_or(String::new(), ToString::to_string);
         if let (true, [default]) = (arg.get_action().takes_values(), arg.get_default_values()) {
