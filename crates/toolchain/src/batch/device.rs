@@ -61,18 +61,17 @@ pub(super) struct Module<'a> {
 #[derive(Default)]
 pub(super) struct Outcome {
     pub code_objects: Vec<Share<Blob>>,
-    /// There are kernels that no unit registers, which went to the first.
-    pub has_strays: bool,
     pub warnings: String,
-    pub notes: Vec<(String, String)>,
+    pub findings: Findings,
 }
 
-/// What the cache holds beside the code objects.
-#[derive(Serialize, Deserialize)]
-struct Verdicts {
-    units: Vec<Share<()>>,
-    has_strays: bool,
-    notes: Vec<(String, String)>,
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Findings {
+    /// There are kernels that no unit registers, which went to the first.
+    pub has_strays: bool,
+    /// Some unit's kernels went through the back end together, and so lie in the module's order.
+    pub shows_order: bool,
+    pub notes: Vec<(String, String)>,
 }
 
 const VERDICTS: &str = "verdicts";
@@ -91,15 +90,15 @@ impl Module<'_> {
             Module { back_end: BackEnd { task, device }, ..self }.compile_uncached(units)
         })?;
 
-        let Verdicts { units, has_strays, notes } =
+        let (verdicts, findings): (Vec<Share<()>>, _) =
             serde_json::from_slice(&outputs.file(VERDICTS)?.bytes()?)?;
         let code_object = |(index, verdict): (usize, Share<()>)| match verdict {
             Ok(()) => Ok(Ok(outputs.file(&index.to_string())?.clone())),
             Err(reason) => Ok(Err(reason)),
         };
-        let code_objects = units.into_iter().enumerate().map(code_object).collect::<Result<_>>()?;
+        let code_objects = verdicts.into_iter().enumerate().map(code_object).collect::<Result<_>>()?;
         let warnings = if outputs.cached { String::new() } else { outputs.log };
-        Ok(Outcome { code_objects, has_strays, warnings, notes })
+        Ok(Outcome { code_objects, warnings, findings })
     }
 
     fn compile_uncached(self, units: &[(&str, &[String])]) -> Result<Outputs> {
@@ -116,14 +115,18 @@ impl Module<'_> {
         });
 
         let mut outputs = Outputs { log: shared.log, ..Outputs::default() };
-        let mut verdicts = Verdicts { units: Vec::new(), has_strays: plan.has_strays, notes };
+        let mut verdicts = Vec::new();
         for (index, linked) in linked.into_iter().enumerate() {
-            verdicts.units.push(linked?.map(|(code_object, log)| {
+            verdicts.push(linked?.map(|(code_object, log)| {
                 outputs.files.insert(index.to_string(), code_object);
                 outputs.log += &log;
             }));
         }
-        outputs.files.insert(VERDICTS.to_owned(), Blob::new(serde_json::to_vec(&verdicts)?));
+        let shows_order = unlinked.iter().zip(units).any(|((_, unit), (_, kernels))| {
+            unit.as_ref().is_ok_and(|unit| unit.parts.len() < kernels.len())
+        });
+        let findings = Findings { has_strays: plan.has_strays, shows_order, notes };
+        outputs.files.insert(VERDICTS.to_owned(), Blob::new(serde_json::to_vec(&(verdicts, findings))?));
         Ok(outputs)
     }
 

@@ -11,7 +11,7 @@ use engine::{Blob, Digest, Key, Outputs, Task};
 use super::{
     Share,
     back_end::BackEnd,
-    device::{self, Module, Outcome},
+    device::{self, Findings, Module, Outcome},
     input,
     member::Member,
     source_input, subject, text,
@@ -79,11 +79,13 @@ impl<'a> Begun<'a> {
         let is_whole = self.found.iter().all(Option::is_none);
         if is_whole || self.found_ones_fit(kernels) {
             let outcome = self.compile_missing(kernels)?;
-            let is_regular = !outcome.has_strays && outcome.code_objects.iter().all(Result::is_ok);
-            if is_regular {
+            let Findings { has_strays, shows_order, .. } = outcome.findings;
+            let may_show_company = has_strays || (shows_order && self.shares_kernels(kernels));
+            let stands_alone = !may_show_company && outcome.code_objects.iter().all(Result::is_ok);
+            if stands_alone {
                 self.keep(&outcome.code_objects, kernels)?;
             }
-            if is_regular || is_whole {
+            if stands_alone || is_whole {
                 return Ok(outcome);
             }
         }
@@ -91,14 +93,16 @@ impl<'a> Begun<'a> {
     }
 
     fn found_ones_fit(&self, kernels: &[Share<&[String]>]) -> bool {
-        let Ok(kernels) = kernels.iter().cloned().collect::<Share<Vec<_>>>() else { return false };
-        let mut users = HashMap::<&String, usize>::new();
-        kernels.iter().copied().flatten().for_each(|kernel| *users.entry(kernel).or_default() += 1);
-        kernels.iter().zip(&self.found).all(|(own, found)| match found {
-            Some(found) => found.log == names_digest(own),
-            // A kernel that an earlier unit has too would come earlier in the whole batch's module.
-            None => own.len() < 2 || own.iter().all(|kernel| [1, kernels.len()].contains(&users[kernel])),
+        kernels.iter().zip(&self.found).all(|(own, found)| {
+            own.as_ref().is_ok_and(|own| found.as_ref().is_none_or(|found| found.log == names_digest(own)))
         })
+    }
+
+    /// A kernel that two members have lies where the first of them put it in the module.
+    fn shares_kernels(&self, kernels: &[Share<&[String]>]) -> bool {
+        let mut users = HashMap::<&String, usize>::new();
+        kernels.iter().flatten().copied().flatten().for_each(|kernel| *users.entry(kernel).or_default() += 1);
+        self.missing(kernels).into_iter().flatten().flatten().any(|kernel| users[kernel] > 1)
     }
 
     fn compile_missing(&self, kernels: &[Share<&[String]>]) -> Result<Outcome> {

@@ -87,7 +87,7 @@ impl Together<'_> {
         for outcome in task.map(&devices, |device| device.finish(&kernels)) {
             let outcome = outcome?;
             compiled.warnings.push(outcome.warnings);
-            compiled.notes.extend(outcome.notes);
+            compiled.notes.extend(outcome.findings.notes);
             code_objects.push(outcome.code_objects);
         }
         compiled.warnings.push(host_log);

@@ -96,7 +96,10 @@ fn an_edit_compiles_the_device_code_of_one_source_and_gives_a_clean_builds_bytes
         assert_eq!(device_passes_after(2, "launch<20>(); calls<1><<<1, 1>>>(nullptr);"), "src/s2.cpp");
         assert_eq!(device_passes_after(8, "launch<8>();"), "src/s8.cpp");
         let whole = "src/s0.cpp and 8 more";
-        assert!(device_passes_after(6, "launch<60>(); launch<1>();").contains(whole));
+        let sharing = device_passes_after(6, "launch<60>(); launch<1>();");
+        assert_eq!(sharing.contains(whole), options.contains("--exact"), "{sharing}");
+        assert!(device_passes_after(7, "calls<2><<<1, 1>>>(nullptr); launch<1>();").contains(whole));
+        device_passes_after(7, "launch<7>();");
         assert!(device_passes_after(3, "if (false) unlaunched<3><<<1, 1>>>();").contains(whole));
     }
 }
