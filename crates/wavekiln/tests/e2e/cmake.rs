@@ -235,6 +235,9 @@ fn one_pooling_target_builds_only_its_kernel_and_follows_its_config() {
         assert_eq!(project.run("ls build/bin").stdout, format!("{name}\n"));
         project.has_no_work(&format!("--target {name}"));
     }
+    let (ran, launches) =
+        project.run_on_standin(&format!("STANDIN_POOLING=1 build/bin/{name} -warmup=0 -repeat=1"));
+    assert!(ran.code == Some(0) && ran.stdout.contains("PASS") && !launches.is_empty(), "{}", ran.stdout);
     project.edit("configs/small.json", r#""2d", "3d""#, r#""2d""#);
     assert_says(&project.make("--target benchmark_pooling_all"), &["1 program in", "all from the cache"]);
     project.has_no_work("--target benchmark_pooling_fp16");
