@@ -73,7 +73,11 @@ pub fn run(bench: &Bench, recipe: &dyn Recipe) -> Result<Measure> {
         let baseline = if plain.is_empty() { cold } else { Measure::median(plain) };
         for ((way, interface), runs) in WAYS.into_iter().zip(ours) {
             let workload = format!("`{}`, {words}, {interface}", bench.name);
-            print_row(&workload, baseline, Measure::median(runs));
+            let ours = Measure::median(runs);
+            print_row(&workload, baseline, ours);
+            if (stage, way) == (Stage::Cold, Way::CommandLine) {
+                println!("<!-- {workload}: wavekiln itself peaked at {} MB -->", ours.own);
+            }
             if is_comparable {
                 recipe.compare(&workload, way)?;
             }
