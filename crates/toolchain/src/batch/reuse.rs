@@ -2,7 +2,8 @@
 //!
 //! A unit's code object does not depend on its company, so each is also cached by its own text. Where most are found,
 //! only the rest get a device pass. The host pass is always the whole batch's, and tells whether what was found still
-//! fits. On any doubt the whole batch is compiled, so the bytes are the same either way.
+//! fits. On any doubt the whole batch is compiled. One case goes unseen: a kernel that a found unit instantiates in dead
+//! code, once no other unit launches it, is left out here and kept by a clean build.
 
 use std::collections::HashMap;
 
