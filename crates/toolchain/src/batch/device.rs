@@ -7,7 +7,7 @@ use super::{
     Share,
     back_end::{BackEnd, Part, Unlinked, numbered},
     optimiser::{self, Kernels},
-    step, unless_it_fails,
+    step, stubs, unless_it_fails,
 };
 use crate::{
     Result,
@@ -15,14 +15,28 @@ use crate::{
         Request,
         device::{Piece, Plan, PlanReply, PlanRequest},
     },
+    job::Job,
     pass::{Input, OUTPUT, Pass},
     passes::Device,
 };
 
-pub(super) fn front_end(task: &Task, device: &Device, input: &Input) -> Result<Outputs> {
-    let job = step::front_end(&device.compile).with([step::USE_LISTS]);
-    let pass = Pass { input, job: &job, target: Some(&device.target) };
-    pass.run_as(task, step::writing_ir, "", |_, outputs| Ok(outputs))
+pub(super) fn front_end(back_end: BackEnd, input: &Input) -> Result<Outputs> {
+    write_ir(back_end, &step::front_end(&back_end.device.compile).with([step::USE_LISTS]), input)
+}
+
+fn write_ir(BackEnd { task, device }: BackEnd, job: &Job, input: &Input) -> Result<Outputs> {
+    Pass { input, job, target: Some(&device.target) }
+        .run_as(task, step::writing_ir, "", |_, outputs| Ok(outputs))
+}
+
+/// Whether `input` may instantiate a kernel that is not `known`. That needs no kernel's body, and so little time.
+pub(super) fn has_other_kernels(back_end: BackEnd, input: &Input, known: Vec<String>) -> Result<bool> {
+    let input = Input { subject: format!("the kernel names of {}", input.subject), ..input.clone() };
+    let job = step::front_end(&back_end.device.compile);
+    let (job, input) = stubs::without_kernel_bodies(back_end.task, &job, &input)?;
+    let Ok(names) = unless_it_fails(write_ir(back_end, &job, &input))? else { return Ok(true) };
+    let module = Module { back_end, subject: &input.subject, module: names.file(OUTPUT)?, exact: true };
+    Ok(module.plan(vec![known])?.0.has_strays)
 }
 
 /// A relocatable object for each list of kernels in `input`, with only the front end shared. `None` where the list has to
@@ -33,9 +47,9 @@ pub(crate) fn compile_apart(
     input: &Input,
     units: &[(&str, Vec<String>)],
 ) -> Result<Vec<Option<Blob>>> {
-    let front_end = front_end(task, device, input)?;
-    let (back_end, module) = (BackEnd { task, device }, front_end.file(OUTPUT)?);
-    let shared = Module { back_end, subject: &input.subject, module, exact: true };
+    let back_end = BackEnd { task, device };
+    let front_end = front_end(back_end, input)?;
+    let shared = Module { back_end, subject: &input.subject, module: front_end.file(OUTPUT)?, exact: true };
     let kernels = Vec::from_iter(units.iter().map(|(_, kernels)| kernels.clone()));
     let (plan, _) = shared.plan(kernels.clone())?;
     let parts = shared.split_units(kernels)?;

@@ -1,4 +1,4 @@
-//! Gives a batch's host pass copies of the headers in which [the kernels' bodies are discarded](kernel_bodies).
+//! Gives a pass that needs only kernels' signatures copies of the headers in which [the kernels' bodies are discarded](kernel_bodies).
 
 use engine::{Blob, Task, parse_depfile};
 

@@ -1,10 +1,10 @@
 //! One attempt at a batch, and what follows when it does not serve all of its units.
 
-use engine::{Blob, Task};
+use engine::{Blob, Digest, Task};
 
 use super::{
-    Batch, Compiled, Share, alone_note, host, input, member::Member, reuse::Begun, source_input, subject,
-    text,
+    Batch, Compiled, Share, alone_note, back_end::BackEnd, host, input, member::Member, reuse::Begun,
+    source_input, subject, text,
 };
 use crate::{Error, Result, passes::Passes};
 
@@ -66,8 +66,9 @@ impl Together<'_> {
         let (hosts, devices) = task.join(
             || host::compile(task, passes, &input(members), members),
             || {
+                let texts = Vec::from_iter(members.iter().map(|member| Digest::of(text::batch(&[member]))));
                 task.map(&Vec::from_iter(&passes.devices), |device| {
-                    Begun::new(task, device, members, batch.exact)
+                    Begun::new(BackEnd { task, device }, members, &texts, batch.exact)
                 })
             },
         );
@@ -85,7 +86,13 @@ impl Together<'_> {
         let kernels = Vec::from_iter(kernels);
         let mut code_objects = Vec::new();
         for outcome in task.map(&devices, |device| device.finish(&kernels)) {
-            let outcome = outcome?;
+            let mut outcome = outcome?;
+            // Such code objects are loaded one by one, and their kernels looked up by name.
+            if passes.device_only && outcome.findings.has_strays {
+                outcome
+                    .code_objects
+                    .fill(Err("a kernel that no host code launches may be its own".to_owned()));
+            }
             compiled.warnings.push(outcome.warnings);
             compiled.notes.extend(outcome.findings.notes);
             code_objects.push(outcome.code_objects);

@@ -143,6 +143,22 @@ fn each_target_has_its_own_variants_and_texts_whatever_their_order() {
 }
 
 #[test]
+fn a_code_object_has_the_kernel_that_only_its_own_dead_code_instantiates() {
+    let project = Project::with_family(
+        "outputs = ['code-objects']\nparameters = { steps = [1, 2, 3] }\nname = 'k{{ steps }}'",
+    );
+    project.source("k.hip", "inline void instantiate() { fill<{{ steps }}><<<1, 1>>>(nullptr); }");
+    project.run("wavekiln build");
+    for steps in 1..=3 {
+        let kernels = project.run(&format!("wavekiln inspect build/k/gfx942/k{steps}.hsaco")).stdout;
+        assert!(
+            kernels.contains(&format!("fillILi{steps}E")) && kernels.matches("fill").count() == 1,
+            "{kernels}"
+        );
+    }
+}
+
+#[test]
 fn only_what_is_asked_for_or_new_is_compiled_and_only_own_files_are_removed() {
     let project =
         Project::with_family("batch = 8\nparameters = { steps = [1, 2, 3], copy = { min = 1, max = 6 } }");

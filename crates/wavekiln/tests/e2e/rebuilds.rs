@@ -62,7 +62,7 @@ fn one_edited_added_or_removed_source_costs_one_batch() {
     let options = "--arch gfx942 --batch 8";
     assert!(build(&project, options).passes().len() >= 8);
     project.source("src/s5.cpp", "#include <common.hpp>\nvoid run5() { launch<50>(); }");
-    assert_eq!(build(&project, options).passes().len(), 2);
+    assert_eq!(build(&project, options).passes().len(), 3);
     project.run("mv src/s9.cpp .");
     assert!(build(&project, options).passes().len() <= 2);
     project.run("mv s9.cpp src");
@@ -92,9 +92,11 @@ fn an_edit_compiles_the_device_code_of_one_source_and_gives_a_clean_builds_bytes
                 .filter_map(|pass| pass.strip_prefix("device pass ")?.strip_suffix(" for gfx942"));
             passes.collect::<Vec<_>>().join(", ")
         };
-        assert_eq!(device_passes_after(5, "launch<50>(); launch<51>();"), "src/s5.cpp");
-        assert_eq!(device_passes_after(2, "launch<20>(); calls<1><<<1, 1>>>(nullptr);"), "src/s2.cpp");
         assert_eq!(device_passes_after(8, "launch<8>();"), "src/s8.cpp");
+        assert_eq!(device_passes_after(2, "launch<2>(); calls<1><<<1, 1>>>(nullptr);"), "src/s2.cpp");
+        let (replaced, again) = ("launch<50>(); launch<51>();", "launch<52>();");
+        assert_eq!(device_passes_after(5, replaced), "src/s5.cpp, the kernel names of src/s0.cpp and 5 more");
+        assert_eq!(device_passes_after(5, again), "src/s5.cpp");
         let whole = "src/s0.cpp and 8 more";
         let sharing = device_passes_after(6, "launch<60>(); launch<1>();");
         assert_eq!(sharing.contains(whole), options.contains("--exact"), "{sharing}");
@@ -105,12 +107,35 @@ fn an_edit_compiles_the_device_code_of_one_source_and_gives_a_clean_builds_bytes
 }
 
 #[test]
+fn a_kernel_that_loses_its_last_launch_stays_while_dead_code_has_it() {
+    let project = project_with(4);
+    project.source(
+        "src/s0.cpp",
+        "#include <common.hpp>\nvoid run0() { launch<0>(); if (false) fill<3><<<1, 1>>>(nullptr); }",
+    );
+    build(&project, "--arch gfx942");
+    project.source("src/s3.cpp", "#include <common.hpp>\nvoid run3() { launch<30>(); }");
+    build(&project, "--arch gfx942");
+    let rebuilt = project.bytes("out/libx.a");
+    build(&project, "--arch gfx942 --cache empty");
+    assert!(project.bytes("out/libx.a") == rebuilt);
+    project.plain_library("src/*.cpp", &format!("--offload-arch=gfx942 {LIGHT}"));
+    assert_eq!(project.same_kernels("plain.a", "out/libx.a"), 5);
+}
+
+#[test]
 fn another_library_takes_the_device_code_of_the_sources_that_both_have() {
     let project = project_with(6);
     build(&project, "--arch gfx942");
     let ran = project
         .run(&format!("wavekiln lib src/s[135].cpp -o liby.a --explain --arch gfx942 -- -Ifirst {LIGHT}"));
-    assert_eq!(ran.passes(), ["host pass src/s1.cpp and 2 more"]);
+    assert_eq!(
+        ran.passes(),
+        [
+            "device pass the kernel names of src/s1.cpp and 2 more for gfx942",
+            "host pass src/s1.cpp and 2 more"
+        ]
+    );
     project.plain_library("src/s[135].cpp", &format!("--offload-arch=gfx942 {LIGHT}"));
     assert_eq!(project.same_kernels("plain.a", "liby.a"), 3);
 }
