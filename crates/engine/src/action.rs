@@ -27,6 +27,9 @@ pub struct Action {
     pub intermediate: Option<&'static str>,
     /// Used until the history has a measurement.
     pub estimate: Cost,
+    /// It makes and frees small objects all the time, as LLVM's passes do. It then gets mimalloc, which saves a
+    /// tenth of its time and takes a tenth more memory.
+    pub allocates_much: bool,
     /// Given the private folder after a successful run, tells what else the command looked at.
     pub discover: Option<Arc<Discover>>,
     pub placement: Placement,

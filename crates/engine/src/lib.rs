@@ -4,6 +4,7 @@
 //! fans out with [`Task::map`], and remembers whole groups of steps with [`Task::memo`].
 
 mod action;
+mod allocator;
 mod blob;
 mod build;
 mod build_tool;

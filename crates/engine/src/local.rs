@@ -11,16 +11,12 @@ use rustix::process::Pid;
 use tempfile::TempDir;
 
 use crate::{
-    Action, Blob, Error, Result, Roots,
+    Action, Blob, Error, Result, Roots, allocator,
     process::{self, Exit},
     stamps::{FileTime, change_time},
 };
 
 const LOG: &str = "wk-log";
-
-/// Speeds a compiler up without touching what it writes: huge pages for its heap, which grows in large steps.
-const ALLOCATOR_TUNING: &str =
-    "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216:glibc.malloc.tcache_count=512";
 
 pub(crate) struct Sandbox {
     folder: TempDir,
@@ -72,10 +68,7 @@ impl Sandbox {
         let mut command = Command::new(&program);
         command.args(action.args.iter().skip(1)).current_dir(self.path());
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        command.env_clear().env("TMPDIR", self.path());
-        if action.estimate.seconds >= 1.0 {
-            command.env("GLIBC_TUNABLES", ALLOCATOR_TUNING);
-        }
+        command.env_clear().env("TMPDIR", self.path()).envs(allocator::variable(action));
         // It only says where this machine keeps the libraries, whose content is among the action's reads.
         command
             .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)))

@@ -298,3 +298,14 @@ fn workers_are_kept_between_requests_and_a_dead_one_is_reported() {
     assert!(error.contains("exit status: 3") && error.contains("goodbye"), "{error}");
     assert_eq!(ask().unwrap(), b"1");
 }
+
+#[test]
+fn only_an_action_that_allocates_much_gets_mimalloc() {
+    let project = Project::new();
+    for allocates_much in [true, false] {
+        let script = format!("cat /proc/self/maps >out # {allocates_much}");
+        let outputs = project.run(&Action { allocates_much, ..shell(&script) });
+        assert_eq!(outputs.file("out").unwrap().text().unwrap().contains("mimalloc"), allocates_much);
+        assert_eq!(outputs.log, "");
+    }
+}

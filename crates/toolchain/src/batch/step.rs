@@ -55,7 +55,7 @@ pub(super) fn from_ir(
     // Clang always names the values that it makes from IR, and names grow with each inlining.
     let job =
         job.reading("ir", MODULE).with(["-mllvm", "-non-global-value-max-name-size=20"]).writing(OUTPUT);
-    let mut action = job.action(kind, subject, estimate);
+    let mut action = Action { allocates_much: true, ..job.action(kind, subject, estimate) };
     action.inputs.insert(MODULE.to_owned(), module.clone());
     action
 }
