@@ -22,6 +22,11 @@ if(wavekiln_DIR)
 endif()
 ";
 const ARCHIVE: &str = "libkernels.a";
+/// It changes the source's device code, so that no step of its own stays cached.
+const EDIT: &str = "
+__global__ void edited(int* p) { *p = 1; }
+void launch_edited(int* p) { edited<<<1, 1>>>(p); }
+";
 
 pub struct Library<'a> {
     pub bench: &'a Bench,
@@ -62,9 +67,8 @@ impl Library<'_> {
         )
     }
 
-    fn settings(&self, more: Option<&str>) -> Result<Vec<String>> {
-        let more = Vec::from_iter(more.filter(|_| self.prefetch).map(String::from));
-        project::compiler_settings(&[ck::compiler(&[self.target])?, self.flags.clone(), more].concat())
+    fn compiler(&self) -> Result<Vec<String>> {
+        Ok([ck::compiler(&[self.target])?, self.flags.clone()].concat())
     }
 }
 
@@ -74,7 +78,13 @@ impl Recipe for Library<'_> {
         if self.prefetch && stage == Stage::Warm {
             return Ok(None);
         }
-        project::baseline(self.bench, stage, &self.settings(Some("-save-temps=obj"))?).map(Some)
+        let mut compiler = self.compiler()?;
+        compiler.extend(self.prefetch.then(|| "-save-temps=obj".to_owned()));
+        project::baseline(self.bench, stage, &project::compiler_settings(&compiler)?).map(Some)
+    }
+
+    fn is_one_kernel(&self) -> bool {
+        self.sources.len() == 1
     }
 
     fn build(&self, way: Way) -> Result<Measure> {
@@ -85,14 +95,13 @@ impl Recipe for Library<'_> {
     }
 
     fn configure(&self) -> Result<()> {
-        let mut settings = self.settings(None)?;
+        let mut settings = project::compiler_settings(&self.compiler()?)?;
         settings.extend(self.prefetch.then(|| "-DWAVEKILN_BATCH_OPTIONS=--prefetch".to_owned()));
         project::configure_with_package(self.bench, ".", &settings)
     }
 
     fn edit(&self) -> Result<()> {
-        let text = fs_err::read_to_string(&self.sources[0])?;
-        Ok(fs_err::write(&self.sources[0], text + "\nint edited() { return 1; }\n")?)
+        self.bench.append(&self.sources[0], EDIT)
     }
 
     fn compare(&self, workload: &str, way: Way) -> Result<()> {

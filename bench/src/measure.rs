@@ -90,6 +90,11 @@ impl Bench {
         Ok(fs_err::write(path, text)?)
     }
 
+    pub fn append(&self, name: impl AsRef<Path>, text: &str) -> Result<()> {
+        let path = self.path(name);
+        Ok(fs_err::write(&path, fs_err::read_to_string(&path)? + text)?)
+    }
+
     /// A folder that may be absent.
     pub fn remove(&self, name: &str) -> Result<()> {
         if self.path(name).exists() {

@@ -85,6 +85,10 @@ impl Recipe for Kernels<'_> {
         median_if_short(|| self.bench.time(&mut self.make(PLAIN)?)).map(Some)
     }
 
+    fn is_one_kernel(&self) -> bool {
+        self.names.len() == 1
+    }
+
     fn build(&self, way: Way) -> Result<Measure> {
         if way == Way::CMake {
             return self.bench.time(&mut self.make(way.folder())?);
@@ -99,9 +103,7 @@ impl Recipe for Kernels<'_> {
     }
 
     fn edit(&self) -> Result<()> {
-        const SOURCE: &str = "rocrtst/read_kernel.cl";
-        let text = fs_err::read_to_string(self.bench.path(SOURCE))?;
-        self.bench.write(SOURCE, text + "\n__kernel void edited(__global int* p) { *p = 1; }\n")
+        self.bench.append("rocrtst/read_kernel.cl", "\n__kernel void edited(__global int* p) { *p = 1; }\n")
     }
 
     fn compare(&self, workload: &str, way: Way) -> Result<()> {

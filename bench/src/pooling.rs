@@ -87,7 +87,7 @@ impl<'a> Sweep<'a> {
     }
 
     fn only(&self) -> Option<&str> {
-        (self.programs == 1).then(|| &*self.sample[0])
+        self.is_one_kernel().then(|| &*self.sample[0])
     }
 
     fn uses_ocp_fp8(&self) -> bool {
@@ -111,6 +111,10 @@ impl Recipe for Sweep<'_> {
         // Much of a Ninja's time with nothing to do is its start, so that is not scaled.
         let factor = if stage == Stage::Idle { 1.0 } else { self.programs as f64 / self.sample.len() as f64 };
         Ok(Some(project::baseline(self.bench, stage, &settings)?.scaled(factor)))
+    }
+
+    fn is_one_kernel(&self) -> bool {
+        self.programs == 1
     }
 
     fn build(&self, way: Way) -> Result<Measure> {

@@ -39,6 +39,10 @@ impl Way {
 pub trait Recipe {
     /// `None` where the recipe would only repeat its cold build.
     fn baseline(&self, stage: Stage) -> Result<Option<Measure>>;
+    /// Its cold time is then within the noise of the baseline's, so the sides take turns.
+    fn is_one_kernel(&self) -> bool {
+        false
+    }
     fn build(&self, way: Way) -> Result<Measure>;
     /// Configures the folder of [`Way::CMake`].
     fn configure(&self) -> Result<()>;
@@ -59,8 +63,7 @@ pub fn run(bench: &Bench, recipe: &dyn Recipe) -> Result<Measure> {
         if stage == Stage::Edited {
             recipe.edit()?;
         }
-        // One kernel's time is within the noise of the baseline's, so there the sides take turns.
-        let rounds = if stage == Stage::Cold && bench.name.ends_with("-one") { 3 } else { 1 };
+        let rounds = if stage == Stage::Cold && recipe.is_one_kernel() { 3 } else { 1 };
         let (mut plain, mut ours) = (Vec::new(), [Vec::new(), Vec::new()]);
         for _ in 0..rounds {
             plain.extend(recipe.baseline(stage)?);
