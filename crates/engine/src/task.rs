@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     Blob, Cost, Digest, Discovered, Engine, Error, Result,
-    build::GoalState,
+    goals::GoalState,
     lock,
     observe::{Observations, Seen},
 };

@@ -32,6 +32,7 @@ pub use error::{Error, Result};
 pub use ir::{STEP_COMMAND, run_step};
 pub use launch::{Launch, Launched};
 pub use link::{Archiver, Linker};
+pub use pass::DEVICE_PASS;
 pub use rocm::{BASE_ROOT, Search, Toolchain, add_roots, compressed_format, find_program};
 pub use source::{PRIVATE_NAMESPACE, split_after_includes};
 pub use steps::{DeviceCompiler, Step};

@@ -5,6 +5,8 @@ use engine::{Action, Blob, Cost, Outputs, Placement, Task};
 
 use crate::{Error, Result, headers, job::Job, preprocessed};
 
+/// The kind of action that compiles a source for one target.
+pub const DEVICE_PASS: &str = "device pass";
 pub(crate) const OUTPUT: &str = "wk-output";
 /// Stands in for the fat binary in the host pass.
 pub(crate) const PLACEHOLDER: &str = "wk-fat-binary";
@@ -47,7 +49,7 @@ impl Pass<'_> {
         let Self { input, job, target } = self;
         let language = job.value("-x").unwrap_or("hip");
         let job = headers::with_depfile(input.identify(job).reading(language, &input.path).writing(OUTPUT));
-        let kind = if target.is_some() { "device pass" } else { "host pass" };
+        let kind = if target.is_some() { DEVICE_PASS } else { "host pass" };
         let mut action = headers::discovering(
             &job,
             job.clone().action(kind, subject(&input.subject, target), input.estimate),

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use engine::record::Record;
+use toolchain::DEVICE_PASS;
 
 use crate::console::count;
 
@@ -22,7 +23,7 @@ fn smaller_batches(record: &Record, batches: &HashMap<String, usize>) -> Option<
     let path = record.critical_path();
     let (front_end, units) = path.iter().find_map(|step| {
         let goal =
-            step.goal.as_ref().filter(|goal| step.label.starts_with(&format!("device pass {goal} ")))?;
+            step.goal.as_ref().filter(|goal| step.label.starts_with(&format!("{DEVICE_PASS} {goal} ")))?;
         Some((step.usage.seconds, *batches.get(goal).filter(|&&units| units > 1)?))
     })?;
     let length: f64 = path.iter().map(|step| step.usage.seconds).sum();

@@ -6,7 +6,7 @@ mod plain;
 use crate::{Error, Result, Target};
 
 /// A compressed bundle that expands to more bytes than this is refused.
-pub const MAX_DECOMPRESSED_SIZE: u64 = 16 << 30;
+const MAX_DECOMPRESSED_SIZE: u64 = 16 << 30;
 
 const HOST_ID: &str = "host-x86_64-unknown-linux-gnu-";
 const DEVICE_TRIPLE: &str = "amdgcn-amd-amdhsa-";

@@ -22,10 +22,10 @@ use tonic::{
     Code, Status,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri},
+    transport::{Channel, Endpoint},
 };
 
-use super::{Fault, Options, Served};
+use super::{Fault, Options, Served, endpoint::endpoint};
 use crate::{Digest, Error, Result};
 
 /// For a server that has never answered, which is more likely misspelt than restarting.
@@ -316,40 +316,6 @@ pub(super) async fn reply_within<T>(
     call: impl Future<Output = Result<tonic::Response<T>, Status>>,
 ) -> Result<T, Status> {
     Ok(timeout(limit, call).await.map_err(|_| Status::deadline_exceeded("it does not answer"))??.into_inner())
-}
-
-fn endpoint(options: &Options) -> Result<Endpoint> {
-    let malformed = || {
-        // The text is left out, because it may hold a password.
-        Error::Remote(
-            "the server's URL must be `grpc://HOST:PORT` or `grpcs://HOST:PORT`, and no more".into(),
-        )
-    };
-    let (scheme, authority) = options.url.trim_end_matches('/').split_once("://").ok_or_else(malformed)?;
-    let is_secure = scheme.eq_ignore_ascii_case("grpcs");
-    if !(is_secure || scheme.eq_ignore_ascii_case("grpc")) || authority.contains(['@', '/', '?']) {
-        return Err(malformed());
-    }
-    let uri = format!("{}://{authority}", if is_secure { "https" } else { "http" });
-    let uri: Uri = uri.parse().map_err(|_| malformed())?;
-    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_own = host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback());
-    if !is_secure && (options.authority.is_some() || (options.token.is_some() && !is_own)) {
-        let url = &options.url;
-        return Err(Error::Remote(format!("`{url}` is not encrypted; with a token or a CA, use `grpcs://`")));
-    }
-    let endpoint = Endpoint::from(uri)
-        .connect_timeout(Duration::from_secs(5))
-        .tcp_keepalive(Some(Duration::from_secs(30)))
-        .http2_adaptive_window(true);
-    let tls = match &options.authority {
-        _ if !is_secure => return Ok(endpoint),
-        Some(path) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(fs_err::read(path)?)),
-        None => ClientTlsConfig::new().with_native_roots(),
-    };
-    let unusable =
-        |error| Error::Remote(format!("cannot set up TLS ({error}); name a PEM file with `--remote-ca`"));
-    endpoint.tls_config(tls).map_err(unusable)
 }
 
 impl From<Digest> for api::Digest {

@@ -1,11 +1,13 @@
 //! A shared cache and remote execution, on the Remote Execution API.
 //!
-//! `results` shares cached results. `executor` sends actions in groups to a worker, where `runner` carries them out.
-//! Both go through `client` and `transfer`, which hold all that is gRPC or async. The server only ever saves time:
-//! whatever it cannot do is done here.
+//! `results` shares cached results. `executor` turns actions into jobs, `groups` sends those to a worker, and there
+//! `runner` carries them out. `client` and `transfer` hold all that is async. The server only ever saves time: whatever
+//! it cannot do is done here.
 
 mod client;
+mod endpoint;
 mod executor;
+mod groups;
 mod results;
 mod runner;
 mod transfer;
@@ -21,7 +23,7 @@ use std::{
 
 pub use runner::{RUNNER_COMMAND, run_requested};
 
-use self::{client::Client, executor::Executor};
+use self::{client::Client, groups::Executor};
 use crate::{Engine, Error, Event, Result, Store};
 
 #[derive(Clone)]

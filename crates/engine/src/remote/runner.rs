@@ -39,6 +39,7 @@ pub(super) struct Job {
     pub outputs: Vec<String>,
     pub packed: Option<String>,
     pub estimate: Cost,
+    pub allocates_much: bool,
     pub time_limit: Option<Duration>,
     /// By name, with their folders if they are installed on the worker.
     pub roots: Vec<(String, Option<PathBuf>)>,
@@ -119,6 +120,7 @@ fn run(job: Job, here: &Path, stamps: &Stamps) -> Result<Reply> {
         outputs: job.outputs,
         packed: job.packed.map(|name| &*name.leak()),
         estimate: job.estimate,
+        allocates_much: job.allocates_much,
         ..Action::default()
     };
     let (sandbox, started) = (Sandbox::new(&action, &roots, scratch.path())?, Instant::now());

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::{short_jobs, step};
 use crate::{
     Result,
-    ir::{Request, device::Piece, names::Names},
+    ir::{Request, names::Names, pieces::Piece},
     job::Job,
     pass::{OUTPUT, subject},
     passes::Device,

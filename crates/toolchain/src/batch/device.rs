@@ -13,7 +13,8 @@ use crate::{
     Result,
     ir::{
         Request,
-        device::{Piece, Plan, PlanReply, PlanRequest},
+        device::{PlanReply, PlanRequest},
+        pieces::{Piece, Plan},
     },
     job::Job,
     pass::{Input, OUTPUT, Pass},
@@ -136,9 +137,10 @@ impl Module<'_> {
                 outputs.log += &log;
             }));
         }
-        let shows_order = unlinked.iter().zip(units).any(|((_, unit), (_, kernels))| {
-            unit.as_ref().is_ok_and(|unit| unit.parts.len() < kernels.len())
-        });
+        let shows_order = unlinked
+            .iter()
+            .zip(&plan.units)
+            .any(|pair| matches!(pair, ((_, Ok(unit)), Ok(kernels)) if unit.parts.len() < kernels.len()));
         let findings = Findings { has_strays: plan.has_strays, shows_order, notes };
         outputs.files.insert(VERDICTS.to_owned(), Blob::new(serde_json::to_vec(&(verdicts, findings))?));
         Ok(outputs)

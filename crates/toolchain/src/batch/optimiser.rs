@@ -20,7 +20,8 @@ use crate::{
     Error, Result,
     ir::{
         Request,
-        device::{Optimised, Plan, Shared},
+        pieces::{Optimised, Plan},
+        twins::Shared,
     },
     pass::OUTPUT,
 };

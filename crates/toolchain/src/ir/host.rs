@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     extract::{Extract, Naming},
     module::{Entity, Id, Kind, Module},
+    start_up::{Initialiser, Registration, initialisers, register_function, registrations},
     write_output,
 };
 use crate::{Result, batch::RENAME_MARK};
@@ -45,23 +46,13 @@ pub(crate) enum Reply {
     Intruders(Vec<(usize, Refusal)>),
 }
 
-/// An element of `llvm.global_ctors` or `llvm.global_dtors`.
-struct Initialiser<'t> {
-    list: Id,
-    text: &'t str,
-    function: Id,
-    /// It belongs to a template's static member, which only some units have.
-    only_with: Option<Id>,
-}
-
 struct Batch<'m, 't> {
     module: &'m Module<'t>,
     /// Of exported definitions. `None` for those from the headers.
     owners: HashMap<Id, Option<usize>>,
     initialisers: Vec<Initialiser<'t>>,
     register_globals: Option<Id>,
-    /// The line that registers each kernel, its handle and its name.
-    registrations: Vec<(&'t str, Id, &'t str)>,
+    registrations: Vec<Registration<'t>>,
     /// What `llvm.used` and `llvm.compiler.used` keep.
     kept: Vec<Id>,
     kept_by_all: Vec<Id>,
@@ -165,7 +156,7 @@ impl<'m, 't> Batch<'m, 't> {
         add(&mut extract, self.owned_by(None).chain(self.kept_by_all.iter().copied()).collect());
 
         let has_kernels =
-            |extract: &Extract| self.registrations.iter().any(|(_, handle, _)| extract.contains(*handle));
+            |extract: &Extract| self.registrations.iter().any(|call| extract.contains(call.handle));
         let wanted =
             |initialiser: &Initialiser, extract: &Extract| match module.entity(initialiser.function).symbol()
             {
@@ -194,7 +185,7 @@ impl<'m, 't> Batch<'m, 't> {
     fn write(&self, index: usize, unit: &Unit, mut extract: Extract, foreign: &[Id]) -> Result<Split> {
         let module = self.module;
         let registrations: Vec<_> =
-            self.registrations.iter().filter(|(_, handle, _)| extract.contains(*handle)).collect();
+            self.registrations.iter().filter(|call| extract.contains(call.handle)).collect();
         extract.add_module_parts();
         let rewritten: Vec<Id> = foreign
             .iter()
@@ -220,7 +211,7 @@ impl<'m, 't> Batch<'m, 't> {
         {
             text = text.replace(&format!("@{}(", module.entity(main).symbol()), "@main(");
         }
-        let kernels = registrations.iter().map(|(_, _, name)| (*name).to_owned()).collect();
+        let kernels = registrations.iter().map(|call| call.name.to_owned()).collect();
         Ok(Split { module: write_output(text.as_bytes(), "ll")?, kernels })
     }
 
@@ -296,66 +287,6 @@ fn owners(module: &Module, count: usize) -> Result<HashMap<Id, Option<usize>>, R
         );
     }
     Ok(owners)
-}
-
-fn initialisers<'t>(module: &Module<'t>, first_marker: Id) -> Vec<Initialiser<'t>> {
-    let mut found = Vec::new();
-    for list in ["llvm.global_ctors", "llvm.global_dtors"].iter().filter_map(|name| module.global(name)) {
-        let text = std::str::from_utf8(module.entity(list).text).unwrap_or_default();
-        for text in
-            text.split("{ i32, ptr, ptr } { ").skip(1).filter_map(|rest| Some(rest.split_once(" }")?.0))
-        {
-            let mut globals = text
-                .split(", ")
-                .filter_map(|field| module.global(field.strip_prefix("ptr @")?.trim_matches('"')));
-            if let Some(function) = globals.next() {
-                found.push(Initialiser {
-                    list,
-                    text,
-                    function,
-                    only_with: globals.next().filter(|&id| id > first_marker),
-                });
-            }
-        }
-    }
-    found
-}
-
-fn registrations<'t>(module: &Module<'t>, function: Id) -> Result<Vec<(&'t str, Id, &'t str)>, Refusal> {
-    let text = std::str::from_utf8(module.entity(function).text).unwrap_or_default();
-    let calls = text.lines().filter(|line| line.contains("@__hipRegister"));
-    let parse = |line: &'t str| {
-        let mut globals = line
-            .split(", ")
-            .filter_map(|field| module.global(field.strip_prefix("ptr @")?.trim_matches('"')));
-        let (handle, name) = (globals.next(), globals.find_map(|id| module.entity(id).string()));
-        match (line.split_once("@__hipRegisterFunction("), handle, name) {
-            (Some((_, arguments)), Some(handle), Some(name)) => Ok((arguments, handle, name)),
-            _ => Err(format!(
-                "it has the device variable `{}`, of which every file has its own",
-                name.unwrap_or("?")
-            )),
-        }
-    };
-    calls.map(parse).collect()
-}
-
-fn register_function(module: &Module, registrations: &[&(&str, Id, &str)]) -> String {
-    let (mut names, mut calls) = (String::new(), String::new());
-    for (number, (arguments, handle, name)) in registrations.iter().enumerate() {
-        names += &format!(
-            "@wk.name{number} = private unnamed_addr constant [{} x i8] c\"{name}\\00\"\n",
-            name.len() + 1
-        );
-        let (handle, name) =
-            (String::from_utf8_lossy(module.entity(*handle).name), format!("ptr @wk.name{number}"));
-        let rest: Vec<_> = arguments.split(", ").skip(4).collect();
-        calls += &format!(
-            "  call i32 @__hipRegisterFunction(ptr %0, ptr {handle}, {name}, {name}, {}\n",
-            rest.join(", ")
-        );
-    }
-    format!("{names}define internal void @__hip_register_globals(ptr %0) {{\n{calls}  ret void\n}}")
 }
 
 fn is_cuid(entity: &Entity) -> bool {

@@ -10,6 +10,9 @@ mod families;
 pub(crate) mod host;
 mod module;
 pub(crate) mod names;
+pub(crate) mod pieces;
+mod start_up;
+pub(crate) mod twins;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +30,7 @@ pub(crate) const REPLY: &str = "out/reply.json";
 pub(crate) enum Request {
     SplitHost(Vec<host::Unit>),
     PlanDevice(device::PlanRequest),
-    SplitOptimised { plan: device::Plan, all_or_whole: bool },
+    SplitOptimised { plan: pieces::Plan, all_or_whole: bool },
     SplitUnits(Vec<Vec<String>>),
 }
 
@@ -40,9 +43,9 @@ pub fn run_step() -> Result<()> {
         Request::SplitHost(units) => serde_json::to_vec(&host::split(&module, &units)?),
         Request::PlanDevice(request) => serde_json::to_vec(&device::plan(&module, &request)?),
         Request::SplitOptimised { plan, all_or_whole } => {
-            serde_json::to_vec(&device::split_optimised(&module, &plan, all_or_whole.then_some(&text))?)
+            serde_json::to_vec(&pieces::split_optimised(&module, &plan, all_or_whole.then_some(&text))?)
         }
-        Request::SplitUnits(units) => serde_json::to_vec(&device::split_units(&module, &units)?),
+        Request::SplitUnits(units) => serde_json::to_vec(&pieces::split_units(&module, &units)?),
     };
     Ok(fs_err::write(REPLY, reply?)?)
 }

@@ -1,5 +1,7 @@
 //! Reads enough of a C++ source to tell whether it means the same beside others in one translation unit.
 
+mod declarations;
+mod directives;
 pub(crate) mod kernel_bodies;
 mod lex;
 mod shape;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     PRIVATE_NAMESPACE,
     lex::{Kind, Token, tokens},
-    syntax::{declaration_length, function_name, group_length, nesting, outer_tokens, split_template_header},
+    syntax::{declaration_length, group_length},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,7 +55,7 @@ pub(crate) struct Shape {
     /// It declares a function without defining it, as a header does.
     pub has_prototypes: bool,
     /// It has a function with a body.
-    has_bodies: bool,
+    pub(super) has_bodies: bool,
     /// `using` directives and declarations, which every later source of a batch sees too.
     pub imports: BTreeSet<String>,
     /// How often it has each word.
@@ -64,7 +64,7 @@ pub(crate) struct Shape {
     pub edits: Vec<(std::ops::Range<usize>, Edit)>,
 }
 
-type Outcome<T = ()> = Result<T, String>;
+pub(super) type Outcome<T = ()> = Result<T, String>;
 
 /// They have another value in a batch.
 const POSITION_DEPENDENT: [&str; 5] =
@@ -140,173 +140,6 @@ impl Shape {
             && self.functions.is_subset(&source.functions)
     }
 
-    /// Returns the tokens that are not directives.
-    fn read_directives<'t>(&mut self, all: &[Token<'t>]) -> Outcome<Vec<Token<'t>>> {
-        let (mut code, mut depth, mut conditionals) = (Vec::new(), 0i32, Vec::new());
-        for token in all {
-            if token.kind != Kind::Directive {
-                depth += nesting(token);
-                code.push(*token);
-                continue;
-            }
-            let parts = tokens(&token.text[1..]);
-            match parts.iter().map(|part| part.text).collect::<Vec<_>>()[..] {
-                ["include", ..] if !code.is_empty() || !conditionals.is_empty() => {
-                    return Err("it has an `#include` after a declaration or under a condition".into());
-                }
-                ["include", ..] => {
-                    let operand = token.text[1 + parts[0].end()..].trim_start();
-                    let quoted = operand.starts_with('"');
-                    let name = operand
-                        .strip_prefix(['"', '<'])
-                        .and_then(|rest| rest.split_once(if quoted { '"' } else { '>' }));
-                    let (name, _) = name.ok_or("a macro names one of its headers")?;
-                    self.includes.push(Include { name: name.to_owned(), quoted });
-                    self.edits.push((token.start..token.end(), Edit::Remove));
-                }
-                [
-                    word @ ("if" | "ifdef" | "ifndef" | "elif" | "elifdef" | "elifndef" | "else" | "endif"),
-                    ..,
-                ] => {
-                    // Declarations are read through all branches at once, so each branch must be whole.
-                    if !word.starts_with("if") && conditionals.pop() != Some(depth) {
-                        return Err("a branch of one of its conditionals opens or closes a bracket".into());
-                    }
-                    if token.text.contains("__has_include") {
-                        return Err("it tests for a header".into());
-                    }
-                    conditionals.extend((word != "endif").then_some(depth));
-                    self.edits.push((token.end()..token.end(), Edit::Resynchronise));
-                }
-                []
-                | ["error" | "warning", ..]
-                | ["pragma", "message", ..]
-                | ["pragma", "unroll" | "nounroll", ..]
-                | ["pragma", "clang", "loop", ..] => {}
-                // They affect only warnings, and a batch ends their effect with the file.
-                ["pragma", "clang" | "GCC", "diagnostic", ..] => {}
-                ["pragma", ..] => return Err("it has a pragma".into()),
-                ["define", name, ref value @ ..]
-                    if self.edits.len() == self.switches.len()
-                        && code.is_empty()
-                        && parts[2..].iter().all(|part| part.kind == Kind::Literal) =>
-                {
-                    self.switches.push(format!("#define {name} {}\n", value.join(" ")));
-                    self.edits.push((token.start..token.end(), Edit::Remove));
-                }
-                ["define" | "undef", ..] => return Err("it has macros of its own".into()),
-                [other, ..] => return Err(format!("it has a `#{other}` directive")),
-            }
-        }
-        if conditionals.is_empty() { Ok(code) } else { Err("one of its conditionals does not end".into()) }
-    }
-
-    fn declare(&mut self, declaration: &[Token], namespace: &str) -> Outcome {
-        let (parameters, rest) = split_template_header(declaration);
-        let outer = outer_tokens(rest);
-        let words: Vec<_> = outer.iter().map(|token| token.text).collect();
-        let end = declaration.last().map_or(0, Token::end);
-        let has = |word| words.contains(&word);
-        let signature = |tokens: &[Token]| {
-            tokens.iter().fold(format!("{namespace}:"), |text, token| text + " " + token.text)
-        };
-        match words[..] {
-            ["static_assert", ..] => {}
-            ["using" | "namespace", _, "=", ..] => self.rename(outer[1], end),
-            ["using", ..] => self.imports.extend([format!("{namespace}: {}", words.join(" "))]),
-            ["typedef", .., _, ";"]
-                if outer[outer.len() - 2].kind == Kind::Word && !has("{") && !has(",") =>
-            {
-                self.rename(outer[outer.len() - 2], end);
-            }
-            ["struct" | "class", _, "{" | ":", ..] | ["enum", "class" | "struct", _, "{" | ":", ..]
-                if words.ends_with(&["}", ";"]) =>
-            {
-                let name = outer[if words[0] == "enum" { 2 } else { 1 }];
-                self.rename(name, name.start);
-            }
-            ["extern", "template", ..] => {
-                self.edits.push((declaration[0].start..end, Edit::Extern(signature(&rest[2..]))));
-                self.calls_others = true;
-            }
-            ["template", ..] => {
-                self.instantiations.push(signature(&rest[1..]));
-                self.exports = true;
-            }
-
-            _ => match (function_name(&outer), words.iter().position(|word| matches!(*word, "=" | "{"))) {
-                (Some(name), _) => self.declare_function(name, &outer, parameters)?,
-                (None, Some(at @ 2..))
-                    if has("constexpr")
-                        && outer[at - 1].kind == Kind::Word
-                        && words[at - 2] != "::"
-                        && !has(",")
-                        && !words.iter().any(|word| word.starts_with("__")) =>
-                {
-                    self.rename(outer[at - 1], end);
-                }
-                _ => {
-                    return Err(format!(
-                        "it declares more than aliases, constants, types and functions: `{}`",
-                        summary(&words)
-                    ));
-                }
-            },
-        }
-        Ok(())
-    }
-
-    /// Templates emit nothing by themselves, so with new names they cannot meet another source's.
-    fn declare_anonymous(&mut self, mut code: &[Token]) -> Outcome {
-        while !code.is_empty() {
-            let (declaration, rest) = code.split_at(declaration_length(code)?);
-            let (parameters, declared) = split_template_header(declaration);
-            if parameters.is_none_or(<[_]>::is_empty) {
-                return Err("it has an anonymous namespace with more than templates".into());
-            }
-            match function_name(&outer_tokens(declared)) {
-                Some(name) => {
-                    self.hidden.insert(name.text.to_owned());
-                    self.rename(name, name.start);
-                }
-                None => self.declare(declaration, "")?,
-            }
-            code = rest;
-        }
-        Ok(())
-    }
-
-    fn declare_function(&mut self, name: Token, outer: &[Token], parameters: Option<&[Token]>) -> Outcome {
-        let has = |word| outer.iter().any(|token| token.text == word);
-        let body_end = outer.last().filter(|token| token.text == "}");
-        if has("static") {
-            return Err(format!("it has the static function `{}`", name.text));
-        }
-        // `Type name(value);` defines a variable.
-        if body_end.is_none() && !has("void") && parameters.is_none() {
-            return Err(format!("it declares `{}`, which may be a variable", name.text));
-        }
-        self.has_prototypes |= body_end.is_none();
-        self.has_bodies |= body_end.is_some();
-        let is_specialisation = parameters.is_some_and(<[_]>::is_empty);
-        self.exports |= is_specialisation || (parameters.is_none() && !has("inline") && !has("constexpr"));
-        match body_end {
-            Some(end) if name.text == "main" => {
-                self.rename(name, name.start);
-                self.edits.push((end.start..end.start, Edit::ReturnZero));
-            }
-            _ if is_specialisation => *self.specialised.entry(name.text.to_owned()).or_default() += 1,
-            _ => self.functions.extend([name.text.to_owned()]),
-        }
-        Ok(())
-    }
-
-    fn rename(&mut self, name: Token, active_from: usize) {
-        self.renamed.insert(name.text.to_owned());
-        self.edits.push((active_from..active_from, Edit::Activate(name.text.to_owned())));
-        self.edits.push((name.start..name.end(), Edit::Declare));
-    }
-
     fn read_uses(
         &mut self,
         code: &[Token],
@@ -353,11 +186,6 @@ impl Shape {
 fn is_foreign_scope(scope: &Token, own: &BTreeSet<&str>) -> bool {
     let is_keyword = ["return", "typename", "const", "using", "new", "case"].contains(&scope.text);
     matches!(scope.text, ">" | ")") || (scope.kind == Kind::Word && !is_keyword && !own.contains(scope.text))
-}
-
-fn summary(words: &[&str]) -> String {
-    let head = words.iter().take_while(|word| !matches!(**word, "=" | "{" | ";")).take(6);
-    head.copied().collect::<Vec<_>>().join(" ")
 }
 
 #[cfg(test)]
