@@ -86,7 +86,8 @@ impl<'a> Begun<'a> {
                 .join(|| self.found_ones_have_strays(kernels), || self.compile_missing(kernels));
             let outcome = outcome?;
             let Findings { has_strays, shows_order, .. } = outcome.findings;
-            let may_show_company = has_strays || (shows_order && self.shares_kernels(kernels));
+            // A kernel lies where the first unit that names it put it, even if that was in dead code.
+            let may_show_company = has_strays || shows_order;
             let stands_alone = !may_show_company && outcome.code_objects.iter().all(Result::is_ok);
             if stands_alone {
                 self.keep(&outcome.code_objects, kernels)?;
@@ -129,13 +130,6 @@ impl<'a> Begun<'a> {
             return Ok(false);
         }
         device::has_other_kernels(self.back_end, &input(&in_doubt), all_of(kernels).cloned().collect())
-    }
-
-    /// A kernel that two members have lies where the first of them put it in the module.
-    fn shares_kernels(&self, kernels: &Registered) -> bool {
-        let mut users = HashMap::<&String, usize>::new();
-        all_of(kernels).for_each(|kernel| *users.entry(kernel).or_default() += 1);
-        all_of(&self.missing(kernels)).any(|kernel| users[kernel] > 1)
     }
 
     fn compile_missing(&self, kernels: &Registered) -> Result<Outcome> {

@@ -92,14 +92,16 @@ fn an_edit_compiles_the_device_code_of_one_source_and_gives_a_clean_builds_bytes
                 .filter_map(|pass| pass.strip_prefix("device pass ")?.strip_suffix(" for gfx942"));
             passes.collect::<Vec<_>>().join(", ")
         };
-        assert_eq!(device_passes_after(8, "launch<8>();"), "src/s8.cpp");
-        assert_eq!(device_passes_after(2, "launch<2>(); calls<1><<<1, 1>>>(nullptr);"), "src/s2.cpp");
-        let (replaced, again) = ("launch<50>(); launch<51>();", "launch<52>();");
-        assert_eq!(device_passes_after(5, replaced), "src/s5.cpp, the kernel names of src/s0.cpp and 5 more");
-        assert_eq!(device_passes_after(5, again), "src/s5.cpp");
         let whole = "src/s0.cpp and 8 more";
-        let sharing = device_passes_after(6, "launch<60>(); launch<1>();");
-        assert_eq!(sharing.contains(whole), options.contains("--exact"), "{sharing}");
+        assert_eq!(device_passes_after(8, "launch<8>();"), "src/s8.cpp");
+        assert_eq!(
+            device_passes_after(5, "launch<50>();"),
+            "src/s5.cpp, the kernel names of src/s0.cpp and 6 more"
+        );
+        assert_eq!(device_passes_after(5, "launch<51>();"), "src/s5.cpp");
+        assert!(!device_passes_after(2, "calls<1><<<1, 1>>>(nullptr);").contains(whole));
+        let several = device_passes_after(6, "launch<60>(); launch<1>();");
+        assert_eq!(several.contains(whole), options.contains("--exact"), "{several}");
         assert!(device_passes_after(7, "calls<2><<<1, 1>>>(nullptr); launch<1>();").contains(whole));
         device_passes_after(7, "launch<7>();");
         assert!(device_passes_after(3, "if (false) unlaunched<3><<<1, 1>>>();").contains(whole));
@@ -121,6 +123,27 @@ fn a_kernel_that_loses_its_last_launch_stays_while_dead_code_has_it() {
     assert!(project.bytes("out/libx.a") == rebuilt);
     project.plain_library("src/*.cpp", &format!("--offload-arch=gfx942 {LIGHT}"));
     assert_eq!(project.same_kernels("plain.a", "out/libx.a"), 5);
+}
+
+#[test]
+fn dead_code_that_reorders_another_sources_kernels_does_so_after_an_edit_too() {
+    let project = project_with(4);
+    let source = |n: usize, body: &str| {
+        project
+            .source(&format!("src/s{n}.cpp"), &format!("#include <common.hpp>\nvoid run{n}() {{ {body} }}"));
+    };
+    source(3, "launch<30>(); launch<31>();");
+    build(&project, "--arch gfx942 --exact");
+    for body in ["launch<0>(); if (false) launch<31>();", "launch<0>();"] {
+        for (n, body) in [(0, body), (3, &format!("launch<30>(); launch<31>(); // after {body}\n"))] {
+            source(n, body);
+            build(&project, "--arch gfx942 --exact");
+            let rebuilt = project.bytes("out/libx.a");
+            project.run("rm -rf empty");
+            build(&project, "--arch gfx942 --exact --cache empty");
+            assert!(project.bytes("out/libx.a") == rebuilt, "{body}");
+        }
+    }
 }
 
 #[test]
