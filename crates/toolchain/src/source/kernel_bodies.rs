@@ -1,4 +1,4 @@
-//! Spares a host pass the bodies of kernels.
+//! Spares a pass the bodies of kernels.
 //!
 //! The host needs only a kernel's signature, yet clang instantiates its body and all that it calls, and throws that
 //! away. Under `if constexpr (false)` a body is still parsed, but not instantiated.
@@ -24,8 +24,7 @@ pub(crate) fn discard(text: &str) -> Option<String> {
     (copied > 0).then(|| edited + &text[copied..])
 }
 
-/// What lies between the braces of the function that `tokens` start in. A body with conditionals is left as it is:
-/// its braces may not pair up, and most often it already hides from the host.
+/// What lies between the braces of the function that `tokens` start in.
 fn body(tokens: &[Token]) -> Option<(usize, usize)> {
     let open = tokens.iter().position(|token| matches!(token.text, "{" | ";" | "requires"))?;
     let (mut parentheses, mut conditionals) = (0_usize, 0_usize);
@@ -43,8 +42,25 @@ fn body(tokens: &[Token]) -> Option<(usize, usize)> {
         return None;
     }
     let body = &tokens[open..][..group_length(&tokens[open..])?];
-    let is_plain = body.iter().filter_map(directive).all(|name| name.starts_with("pragma"));
-    is_plain.then_some((body.first()?.end(), body.last()?.start))
+    ends_alike_in_every_branch(body).then_some((body.first()?.end(), body.last()?.start))
+}
+
+/// Whether `body` holds whole conditionals, whose branches each close the braces that they open.
+fn ends_alike_in_every_branch(body: &[Token]) -> bool {
+    let mut open = Vec::new();
+    let nests = body.iter().all(|token| {
+        match (token.text, directive(token)) {
+            ("{", _) => open.push('{'),
+            ("}", _) => return open.pop() == Some('{'),
+            (_, Some(name)) if name.starts_with("if") => open.push('#'),
+            (_, Some(name)) if name.starts_with("el") => return open.last() == Some(&'#'),
+            (_, Some(name)) if name.starts_with("endif") => return open.pop() == Some('#'),
+            (_, Some(name)) => return name.starts_with("pragma"),
+            _ => {}
+        }
+        true
+    });
+    nests && open.is_empty()
 }
 
 fn directive<'t>(token: &Token<'t>) -> Option<&'t str> {
@@ -62,8 +78,12 @@ mod tests {
         let text = |body: &str| {
             format!("__global__ void\n#if A\nbounds(1)\n#endif\nk(int a) {{{body}}}\nvoid host() {{ k(); }}")
         };
-        let body = "\n#pragma unroll\nfor (;;) { f('}'); } // }\n";
-        assert_eq!(discard(&text(body)), Some(text(&format!("if constexpr (false) {{{body}}}"))));
+        for body in [
+            "\n#pragma unroll\nfor (;;) { f('}'); } // }\n",
+            "\n#if DEVICE\nK{}(a);\n#elif B\n#ifdef C\n{ f(); }\n#endif\n#else\nignore = a;\n#endif\n",
+        ] {
+            assert_eq!(discard(&text(body)), Some(text(&format!("if constexpr (false) {{{body}}}"))));
+        }
     }
 
     #[test]
@@ -77,6 +97,9 @@ mod tests {
             "#if A\n__global__\n#endif\nvoid maybe_host() {}",
             "#if A\n__global__ void k()\n#else\nvoid host()\n{}\n#endif",
             "__global__ void k() {\n#if A\nif (a) {\n#else\nif (b) {\n#endif\n} } }",
+            "__global__ void k() {\n#if A\n}\n#else\n}\n#endif",
+            "__global__ void k() { {\n#if A\n} } void host() { {\n#endif\n} }",
+            "__global__ void k() {\n#include \"body.inc\"\n}",
         ] {
             assert_eq!(discard(text), None, "{text}");
         }
