@@ -90,8 +90,9 @@ impl BackEnd<'_> {
         Ok((amdgpu::edit::rename(&compiled.file(OUTPUT)?.bytes()?, restore)?, names.restore(&compiled.log)))
     }
 
-    fn job(self, is_optimised: bool) -> Job {
-        self.device.compile.clone().with(is_optimised.then_some("-disable-llvm-passes"))
+    pub fn job(self, is_optimised: bool) -> Job {
+        let job = self.device.compile.clone();
+        if is_optimised { job.with(["-disable-llvm-passes"]) } else { job.with(step::SHORT_NAMES) }
     }
 
     fn action(self, job: &Job, name: &str, part: &Part) -> Action {

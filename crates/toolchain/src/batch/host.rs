@@ -54,6 +54,7 @@ pub(super) fn compile(task: &Task, passes: &Passes, input: &Input, members: &[&M
                 .iter()
                 .zip(&*splits)
                 .filter_map(|(member, split)| Some((member, split.as_ref().ok()?)));
+            let job = &job.clone().with(step::SHORT_NAMES);
             let action = |(member, split): (&&Member, &Split)| {
                 let module = modules.file(&split.module)?;
                 Ok(step::from_ir(

@@ -105,7 +105,7 @@ fn optimise(
     plan: &Plan,
     all_or_whole: bool,
 ) -> Result<(Kernels, Option<Blob>)> {
-    let job = back_end.device.compile.clone().replacing("-emit-obj", &["-emit-llvm", step::USE_LISTS]);
+    let job = back_end.job(false).replacing("-emit-obj", &["-emit-llvm", step::USE_LISTS]);
     let ran = back_end.task.run(&step::writing_ir(back_end.on_module(&job, "optimiser", subject, module)))?;
     let request = Request::SplitOptimised { plan: plan.clone(), all_or_whole };
     let (optimised, files): (Optimised, _) =

@@ -28,6 +28,10 @@ const FRONT_END_OPTIONS: [&str; 9] = [
 /// Keeps the order of each value's uses, which some passes follow.
 pub(super) const USE_LISTS: &str = "-emit-llvm-uselists";
 
+/// For a job that optimises. Clang always names the values that it makes from IR, and names grow with each inlining.
+/// Some still come out longer, so a job that reads optimised IR would refuse it under this limit.
+pub(super) const SHORT_NAMES: [&str; 2] = ["-mllvm", "-non-global-value-max-name-size=20"];
+
 /// `job`, stopping at IR text that no pass has touched.
 pub(super) fn front_end(job: &Job) -> Job {
     let job = job.clone().without(&["-discard-value-names"]);
@@ -51,10 +55,9 @@ pub(super) fn from_ir(
         .clone()
         .without_options(&FRONT_END_OPTIONS)
         .without_options(&SEARCH_OPTIONS.concat())
-        .without(&["-cuid=", "-sys-header-deps", "-MP"]);
-    // Clang always names the values that it makes from IR, and names grow with each inlining.
-    let job =
-        job.reading("ir", MODULE).with(["-mllvm", "-non-global-value-max-name-size=20"]).writing(OUTPUT);
+        .without(&["-cuid=", "-sys-header-deps", "-MP"])
+        .reading("ir", MODULE)
+        .writing(OUTPUT);
     let mut action = Action { allocates_much: true, ..job.action(kind, subject, estimate) };
     action.inputs.insert(MODULE.to_owned(), module.clone());
     action

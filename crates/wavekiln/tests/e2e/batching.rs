@@ -279,11 +279,32 @@ fn flags_that_a_batch_cannot_honour_give_the_plain_kernels() {
 #[test]
 fn the_host_pass_does_not_instantiate_the_bodies_of_kernels() {
     let header = "template <int N> [[deprecated]] __device__ int old() { return N; }
-        template <int N> __global__ void aged(int* p) { *p = old<N>(); }";
+        template <int N> __global__ void aged(int* p) {
+        #ifdef __HIP_DEVICE_COMPILE__
+            ++p;
+        #endif
+            *p = old<N>();
+        }";
     let source = |value: i32| format!("void RUN() {{ aged<{value}><<<1, 1>>>(nullptr); }}");
     let (_, ran, _) = build_both_ways(header, &[&source(1), &source(2)], "");
     assert_eq!(ran.passes().len(), 2);
     assert_eq!(ran.stderr.matches("warning: 'old<1>' is deprecated").count(), 1, "{}", ran.stderr);
+}
+
+/// With `add` known to be 0, the optimiser merges the two loads, and names their address after a long inlined name.
+#[test]
+fn a_kernel_that_the_optimiser_gives_long_names_stays_in_its_batch() {
+    let header = "template <int Depth> __device__ int deep(int* a, int* b, int n, int add) {
+            if constexpr (Depth > 0) return deep<Depth - 1>(a, b, n, add);
+            else { int v; if (n) { a[n] = 1; v = *a + add; } else v = *b; return v; }
+        }
+        template <int N> __global__ void pick(int* a, int* b, int n) {
+            a[N] = deep<12>(a, b, n, 0);
+            b[N] = deep<12>(b, a, n + 1, n);
+        }";
+    let source = |value: i32| format!("void RUN() {{ pick<{value}><<<1, 1>>>(nullptr, nullptr, 0); }}");
+    let (_, ran, _) = build_both_ways(header, &[&source(1), &source(2)], "");
+    assert_eq!(ran.passes().len(), 2, "{}", ran.stderr);
 }
 
 #[test]
