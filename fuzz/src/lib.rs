@@ -55,7 +55,7 @@ fn metadata(bytes: &[u8]) {
     let _ = CodeObject::parse(bytes);
     let _ = prefetch::sites(bytes);
     let _ = edit::rename(bytes, |name| name.contains('k').then(|| format!("{name}_renamed")));
-    let _ = edit::merge_metadata(&mut [bytes.to_vec(), bytes.to_vec()]);
+    let _ = edit::shorten_debug_string(bytes, "kernel", "k");
 }
 
 fn depfiles(text: &str) {

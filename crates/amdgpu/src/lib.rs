@@ -6,6 +6,7 @@
 pub mod bundle;
 mod code_object;
 mod compare;
+mod compare_host;
 pub mod edit;
 mod elf;
 mod error;
@@ -16,6 +17,7 @@ mod target;
 
 pub use code_object::{CodeObject, Kernel};
 pub use compare::{Change, Difference, compare};
+pub use compare_host::compare_host_objects;
 pub use error::{Error, Result};
 pub use scan::{Found, scan};
 pub use target::Target;

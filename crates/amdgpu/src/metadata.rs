@@ -25,10 +25,10 @@ pub(crate) fn read(elf: &Elf) -> Result<Vec<Value>> {
     Ok(documents)
 }
 
-/// Replaces or drops each metadata note, and returns the new contents of the note sections by index.
+/// Edits each metadata note, and returns the new contents of the note sections by index.
 pub(crate) fn rewrite(
     elf: &Elf,
-    mut edit: impl FnMut(Value) -> Option<Value>,
+    mut edit: impl FnMut(&mut Value),
 ) -> Result<Vec<(usize, Vec<u8>)>> {
     let mut sections = Vec::new();
     for (index, section) in note_sections(elf) {
@@ -37,7 +37,9 @@ pub(crate) fn rewrite(
         for note in notes(elf, section)? {
             if !note.is_metadata() {
                 note.write(&mut contents, alignment);
-            } else if let Some(document) = edit(decode(note.contents)?) {
+            } else {
+                let mut document = decode(note.contents)?;
+                edit(&mut document);
                 Note { contents: &encode(&document), ..note }.write(&mut contents, alignment);
             }
         }

@@ -21,7 +21,7 @@ pub struct Action {
     pub reads: Vec<String>,
     /// Files in the private folder. A name that ends in `/` stands for every file in that folder.
     pub outputs: Vec<String>,
-    /// An output that is compressed with zstd where it is made.
+    /// How the names end of outputs that are compressed with zstd where they are made.
     pub packed: Option<&'static str>,
     /// How the names end of outputs that only other actions read. A remote executor keeps those.
     pub intermediate: Option<&'static str>,
@@ -30,6 +30,8 @@ pub struct Action {
     /// It makes and frees small objects all the time, as LLVM's passes do. It then gets mimalloc, which saves a
     /// tenth of its time and takes a tenth more memory.
     pub allocates_much: bool,
+    /// One of `inputs`: a shared library for the loader to put in front of the program's own.
+    pub preload: Option<&'static str>,
     /// Given the private folder after a successful run, tells what else the command looked at.
     pub discover: Option<Arc<Discover>>,
     pub placement: Placement,

@@ -1,7 +1,7 @@
 //! Speeds a command up through its memory allocator, which does not touch what it writes.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs::File,
     io::{self, Write},
     os::fd::AsRawFd,
@@ -25,12 +25,19 @@ static MIMALLOC: LazyLock<io::Result<(File, OsString)>> = LazyLock::new(|| {
     Ok((file, path.into()))
 });
 
-/// The environment variable that gives `action` its allocator.
-pub(crate) fn variable(action: &Action) -> Option<(&'static str, OsString)> {
+/// The environment variables that give `action` its allocator and its own preloaded library.
+pub(crate) fn variables(action: &Action) -> Vec<(&'static str, OsString)> {
+    let mut variables = Vec::new();
+    let mut libraries = Vec::from_iter(action.preload.map(|input| OsString::from(format!("./{input}"))));
     if action.allocates_much
         && let Ok((_, path)) = &*MIMALLOC
     {
-        return Some(("LD_PRELOAD", path.clone()));
+        libraries.push(path.clone());
+    } else if action.estimate.seconds >= 1.0 {
+        variables.push(("GLIBC_TUNABLES", GLIBC_TUNING.into()));
     }
-    (action.estimate.seconds >= 1.0).then(|| ("GLIBC_TUNABLES", GLIBC_TUNING.into()))
+    if !libraries.is_empty() {
+        variables.push(("LD_PRELOAD", libraries.join(OsStr::new(":"))));
+    }
+    variables
 }

@@ -110,6 +110,11 @@ impl Engine {
         self.options.width()
     }
 
+    /// The memory for each action, while as many run as can.
+    pub fn memory_per_job(&self) -> u64 {
+        self.scheduler.memory_budget() / self.options.jobs as u64
+    }
+
     pub fn progress(&self) -> Progress {
         lock(&self.tracker).snapshot(self.options.jobs)
     }
@@ -129,6 +134,14 @@ impl Engine {
     /// Keeps the cache within its limit. Call it when the outputs have been published.
     pub fn finish(&self) -> Result<()> {
         self.store.tidy(self.options.cache_limit)
+    }
+
+    pub fn keeps_going(&self) -> bool {
+        self.options.keep_going
+    }
+
+    pub fn warn(&self, message: &str) {
+        self.send(Event::Warning(message));
     }
 
     pub fn explain(&self, label: &str, reason: &str) {

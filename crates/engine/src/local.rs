@@ -68,7 +68,7 @@ impl Sandbox {
         let mut command = Command::new(&program);
         command.args(action.args.iter().skip(1)).current_dir(self.path());
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        command.env_clear().env("TMPDIR", self.path()).envs(allocator::variable(action));
+        command.env_clear().env("TMPDIR", self.path()).envs(allocator::variables(action));
         // It only says where this machine keeps the libraries, whose content is among the action's reads.
         command
             .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)))
@@ -93,7 +93,7 @@ impl Sandbox {
             if !path.is_file() {
                 return Err(Error::MissingOutput { label: action.label(), output: name });
             }
-            let is_packed = action.packed == Some(name.as_str());
+            let is_packed = action.packed.is_some_and(|ending| name.ends_with(ending));
             let kept = tempfile::Builder::new().rand_bytes(16).make_in(scratch, |kept| match is_packed {
                 true => zstd::stream::copy_encode(fs_err::File::open(&path)?, fs_err::File::create(kept)?, 1),
                 false => fs_err::rename(&path, kept),

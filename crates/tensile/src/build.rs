@@ -31,6 +31,14 @@ pub struct Summary {
 
 type Files = BTreeMap<String, Blob>;
 
+/// The way that each file of HIP kernels would take through the compiler.
+pub fn routes(engine: &Engine, request: &Request, warn: &dyn Fn(&str)) -> Result<Vec<(String, batch::Route)>> {
+    let task = engine.task();
+    let (generator, targets) = prepare::generator(&task, request, warn)?;
+    let plan = prepare::plan(&task, request, &generator, &targets, warn)?;
+    Hip::new(&task, &generator, &plan, &targets)?.routes(&task)
+}
+
 pub fn build(engine: &Engine, request: &Request, warn: &dyn Fn(&str)) -> Result<Summary> {
     let task = engine.task();
     let (generator, targets) = prepare::generator(&task, request, warn)?;

@@ -7,8 +7,8 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use amdgpu::{Target, edit};
 use anyhow::{Context, Result};
+use batch::{DeviceCompiler, DeviceSource, Route, name_of_several};
 use engine::{Blob, Cost, Digest, Goal, Key, Outputs, Task};
-use toolchain::DeviceCompiler;
 
 use crate::adapter::{Way, kernel_request, next_kernel};
 use crate::build::all_of;
@@ -20,9 +20,7 @@ const INCLUDES: &str =
     "#include <hip/hip_runtime.h>\n#include <hip/hip_ext.h>\n#include \"KernelHeader.h\"\n";
 /// A placeholder ends in its kernel's place in the file.
 const PLACE_DIGITS: usize = 6;
-/// In a group, a placeholder has its file's number and this before that place.
-const IN_GROUP: &str = "_in_group_";
-/// More would save little time, and a front end needs 4 MB for each.
+/// More would save little time, and the files of a group are compiled one after another.
 const KERNELS_IN_GROUP: usize = 16;
 
 /// The names of files that share a front end.
@@ -32,13 +30,6 @@ pub(crate) struct Hip<'a, 'e> {
     generator: &'a Generator<'e>,
     plan: &'a Plan,
     compilers: BTreeMap<&'a Target, (DeviceCompiler, Digest)>,
-}
-
-fn label<'n>(mut group: impl ExactSizeIterator<Item = &'n str>) -> String {
-    match (group.next().unwrap_or_default(), group.len()) {
-        (only, 0) => only.to_owned(),
-        (first, more) => format!("{first} and {more} more"),
-    }
 }
 
 fn placeholder(prefix: &str, place: usize) -> String {
@@ -107,7 +98,7 @@ impl<'a, 'e> Hip<'a, 'e> {
             let names = groups.concat();
             let files = || names.iter().map(|&name| &self.plan.compiled[name]);
             Goal {
-                label: label(names.iter().copied()),
+                label: name_of_several(names[0], names.len()),
                 units: files().map(|file| file.kernels.len() + file.helpers.len()).sum(),
                 estimate: estimate(files()).seconds,
                 work: groups,
@@ -135,11 +126,10 @@ impl<'a, 'e> Hip<'a, 'e> {
                 let names = names(file);
                 let renamed = edit::rename(&objects.file(name)?.bytes()?, |old| {
                     let (before, rest) = old.split_once(PLACEHOLDER)?;
-                    let rest = rest.split_once(IN_GROUP).map_or(rest, |(_, rest)| rest);
                     let (place, after) = rest.split_at_checked(PLACE_DIGITS)?;
                     Some(format!("{before}{}{after}", names.get(place.parse::<usize>().ok()?)?))
                 })?;
-                Ok((name, compiler.link(task, name, vec![Blob::new(renamed)])?))
+                Ok((name, compiler.link(task, name, &Blob::new(renamed))?))
             });
             Ok(Outputs::from_files(all_of(linked)?))
         })?;
@@ -152,34 +142,28 @@ impl<'a, 'e> Hip<'a, 'e> {
         compiler: &DeviceCompiler,
         files: &[(&str, &Compiled)],
     ) -> Result<Outputs> {
-        let mut shared = vec![None];
-        if files.len() > 1 {
-            let (mut source, mut units) = (INCLUDES.to_owned(), Vec::new());
-            for (number, &(name, file)) in files.iter().enumerate() {
-                let prefix = format!("{PLACEHOLDER}{number}{IN_GROUP}");
-                source += &self.source(task, name)?.text()?[INCLUDES.len()..].replace(PLACEHOLDER, &prefix);
-                units.push((
-                    name,
-                    Vec::from_iter((0..file.kernels.len()).map(|place| placeholder(&prefix, place))),
-                ));
-            }
-            let cost = estimate(files.iter().map(|(_, file)| *file));
-            shared = compiler.compile_apart(
-                task,
-                &label(units.iter().map(|(name, _)| *name)),
-                Blob::new(source),
-                cost,
-                &units,
-            )?;
-        }
-        let objects = task.map(&Vec::from_iter(files.iter().zip(shared)), |&(&(name, file), ref shared)| {
-            let alone = || {
-                let object = compiler.compile(task, name, self.source(task, name)?, estimate([file]));
-                object.with_context(|| format!("cannot compile `{name}` from {}", self.origin(file)))
-            };
-            Ok((name, shared.clone().map_or_else(alone, Ok)?))
+        let objects = compiler.compile(task, &self.sources(task, files.iter().map(|(name, _)| *name))?)?;
+        let named = files.iter().zip(objects).map(|(&(name, file), object)| {
+            Ok((name, object.with_context(|| format!("cannot compile `{name}` from {}", self.origin(file)))?))
         });
-        Ok(Outputs::from_files(all_of(objects)?))
+        Ok(Outputs::from_files(all_of(named.collect())?))
+    }
+
+    /// For `--plan`: each file with its way.
+    pub fn routes(&self, task: &Task) -> Result<Vec<(String, Route)>> {
+        let routes = task.map(&self.groups(), |group| {
+            let (compiler, _) = &self.compilers[&self.plan.compiled[group[0]].target];
+            let routes = compiler.routes(task, &self.sources(task, group.iter().copied())?)?;
+            Ok(Vec::from_iter(group.iter().map(ToString::to_string).zip(routes)))
+        });
+        Ok(all_of(routes)?.concat())
+    }
+
+    fn sources<'n>(&self, task: &Task, names: impl Iterator<Item = &'n str>) -> Result<Vec<DeviceSource<'n>>> {
+        let source = |name| {
+            Ok(DeviceSource { name, text: self.source(task, name)?, estimate: estimate([&self.plan.compiled[name]]) })
+        };
+        names.map(source).collect()
     }
 
     fn origin(&self, file: &Compiled) -> String {

@@ -29,7 +29,7 @@ mod tools;
 mod value;
 mod yaml;
 
-pub use build::{Summary, build};
+pub use build::{Summary, build, routes};
 pub use installation::find_package;
 pub use manifest::verify_manifest;
 pub use request::{Embedding, Layout, Request, Targets};

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use amdgpu::{Target, bundle};
 use anyhow::{Context, Result};
+use batch::DeviceCompiler;
 use engine::{Digest, Key, Task};
-use toolchain::{DeviceCompiler, Search, Step, find_program};
+use toolchain::{Search, Step, find_program};
 
 use crate::Request;
 use crate::adapter::{Description, Probe};

@@ -6,6 +6,7 @@ use std::{
     process::{Command, Stdio},
 };
 
+use amdgpu::Target;
 use engine::{Blob, Discovered, Key, Outputs, Task};
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +37,7 @@ struct Said {
     libraries: BTreeMap<String, Vec<String>>,
 }
 
-pub(crate) struct Answer {
+pub struct Answer {
     /// Such as `AMD clang version 19.0.0git`.
     pub version: String,
     /// The ROCm that the driver found.
@@ -46,7 +47,7 @@ pub(crate) struct Answer {
 }
 
 /// Everything that decides what the driver makes of `command`, apart from files.
-pub(crate) fn key(task: &Task, kind: &str, command: &[String]) -> Result<Key> {
+pub fn key(task: &Task, kind: &str, command: &[String]) -> Result<Key> {
     let variables: BTreeMap<_, _> = std::env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()))
         .filter(|(name, _)| DRIVER_VARIABLES.iter().any(|prefix| name.starts_with(prefix)))
@@ -60,7 +61,7 @@ pub(crate) fn key(task: &Task, kind: &str, command: &[String]) -> Result<Key> {
 }
 
 /// `command` starts with the driver's absolute path.
-pub(crate) fn ask(task: &Task, command: &[String]) -> Result<Answer> {
+pub fn ask(task: &Task, command: &[String]) -> Result<Answer> {
     let outputs = task.memo(None, &key(task, "driver", command)?, |task| {
         let output =
             Command::new(&command[0]).args(["-###", "-v"]).args(&command[1..]).stdin(Stdio::null()).output();
@@ -97,6 +98,24 @@ pub(crate) fn ask(task: &Task, command: &[String]) -> Result<Answer> {
             task.engine().roots(),
         )?,
     })
+}
+
+/// Otherwise the back end crashes, after the whole front end has run.
+pub fn check_code_object_version(jobs: &[Job], targets: &[Target]) -> Result<()> {
+    const OPTION: &str = "-mcode-object-version=";
+    let version: Option<u8> = jobs.iter().find_map(|job| job.find(&[OPTION])?[OPTION.len()..].parse().ok());
+    match targets
+        .iter()
+        .find(|target| version.is_some_and(|version| version < target.min_code_object_version()))
+    {
+        Some(target) => {
+            let needed = target.min_code_object_version();
+            Err(Error::Unsupported(format!(
+                "`{target}` needs code object version {needed}; pass `{OPTION}{needed}`"
+            )))
+        }
+        None => Ok(()),
+    }
 }
 
 impl Said {

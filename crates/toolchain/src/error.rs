@@ -28,7 +28,7 @@ impl Error {
     }
 
     /// For a command whose user has another way of saying where a missing thing is.
-    pub(crate) fn with_hint(self, hint: &'static str) -> Self {
+    pub fn with_hint(self, hint: &'static str) -> Self {
         match self {
             Self::NotFound { what, tried, .. } => Self::NotFound { what, tried, hint },
             other => other,
@@ -36,7 +36,7 @@ impl Error {
     }
 
     /// A command ran and failed, so that another way of building the same thing may still work.
-    pub(crate) fn is_command_failure(&self) -> bool {
+    pub fn is_command_failure(&self) -> bool {
         use engine::Error::{Failed, OutOfMemory};
         match self {
             Self::Engine(Failed { log, .. }) => !log.contains(engine::DISK_IS_FULL),

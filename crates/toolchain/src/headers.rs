@@ -14,10 +14,10 @@ use memchr::memmem;
 
 use crate::job::Job;
 
-pub(crate) const DEPFILE: &str = "wk-depfile";
+pub const DEPFILE: &str = "wk-depfile";
 
 /// In the order of the search. Within a group, the order of the arguments decides.
-pub(crate) const SEARCH_OPTIONS: [&[&str]; 5] = [
+pub const SEARCH_OPTIONS: [&[&str]; 5] = [
     &["-iquote"],
     &["-I"],
     &["-isystem"],
@@ -26,13 +26,16 @@ pub(crate) const SEARCH_OPTIONS: [&[&str]; 5] = [
 ];
 
 /// Makes a compiler job write a depfile, in place of any that the user asked for.
-pub(crate) fn with_depfile(job: Job) -> Job {
+pub fn with_depfile(job: Job) -> Job {
     let job = job.without_options(&["-dependency-file", "-MT"]).without(&["-MP", "-sys-header-deps"]);
     job.with(["-dependency-file", DEPFILE, "-MT", "x", "-sys-header-deps"])
 }
 
-/// Gives the action of a job [`with_depfile`] its discovery, and the depfile as an output.
-pub(crate) fn discovering(job: &Job, mut action: Action) -> Action {
+/// Gives the action of a job [`with_depfile`] its discovery, and the depfile as an output. A file that the job
+/// remaps to one of the action's inputs is read from there, and is no dependency.
+pub fn discovering(job: &Job, mut action: Action) -> Action {
+    let remapped = job.value("-remap-file").and_then(|value| value.rsplit_once(';'));
+    let remapped = remapped.map(|(path, input)| (path.to_owned(), input.to_owned()));
     let folders = SEARCH_OPTIONS.iter().flat_map(|options| job.values(options));
     let folders: Vec<String> = folders.map(|folder| folder.trim_end_matches('/').to_owned()).collect();
     let has_fixed_date = job.has("-source-date-epoch");
@@ -43,9 +46,12 @@ pub(crate) fn discovering(job: &Job, mut action: Action) -> Action {
     });
     action.discover = Some(Arc::new(move |sandbox: &Path| {
         let read = parse_depfile(&String::from_utf8_lossy(&fs_err::read(sandbox.join(DEPFILE))?));
-        Ok(discover(read, &folders, has_fixed_date, |path| {
-            std::fs::read(sandbox.join(path)).unwrap_or_default()
-        }))
+        let input_for = |path: &str| remapped.as_ref().filter(|(from, _)| from == path).map(|(_, to)| to);
+        let mut discovered = discover(read, &folders, has_fixed_date, |path| {
+            std::fs::read(sandbox.join(input_for(path).map_or(path, String::as_str))).unwrap_or_default()
+        });
+        discovered.read.retain(|path| input_for(path).is_none());
+        Ok(discovered)
     }));
     action
 }

@@ -28,7 +28,7 @@ const PREFIX_MAPS: [&str; 3] = ["-fmacro-prefix-map=", "-fdebug-prefix-map=", "-
 const WORKING_FOLDERS: [&str; 2] = ["-fdebug-compilation-dir=", "-fcoverage-compilation-dir="];
 
 #[derive(Clone, Debug)]
-pub(crate) struct Job {
+pub struct Job {
     pub args: Vec<String>,
     /// The program's libraries. The files that the arguments name are in `files`.
     libraries: Vec<String>,

@@ -1,42 +1,27 @@
-//! Finds ROCm and LLVM, and turns HIP and OpenCL sources into the engine's actions.
+//! Finds ROCm and LLVM, and turns the driver's jobs into the engine's actions.
 //!
-//! [`plan`] groups [`Unit`]s into [`Batch`]es, [`Batch::compile`] gives each unit the object that it would
-//! have had alone, and a [`Linker`] makes programs and libraries of them. No command line is hard-coded: clang's
-//! driver is asked for its jobs, and those are run.
+//! No command line is hard-coded: clang's [`driver`] is asked for its jobs, and each [`job::Job`] is run as it said.
 
 mod assemble;
-mod batch;
-mod chain;
-mod driver;
-mod early_inline;
+pub mod driver;
 mod error;
-mod headers;
-mod ir;
-mod job;
-mod launch;
+pub mod headers;
+pub mod job;
 mod link;
 pub mod opencl;
-mod pass;
-mod passes;
-mod pipeline;
-mod prefetch;
+pub mod pass;
+pub mod prefetch;
 mod preprocessed;
-mod rocm;
+pub mod rocm;
 pub mod saved_temps;
 mod source;
-mod steps;
-mod unit;
+mod step;
 
-pub use batch::{Batch, Batching, Compiled, plan};
 pub use error::{Error, Result};
-pub use ir::{STEP_COMMAND, run_step};
-pub use launch::{Launch, Launched};
 pub use link::{Archiver, Linker};
-pub use pass::DEVICE_PASS;
 pub use rocm::{BASE_ROOT, Search, Toolchain, add_roots, compressed_format, find_program};
-pub use source::{PRIVATE_NAMESPACE, split_after_includes};
-pub use steps::{DeviceCompiler, Step};
-pub use unit::{CodeChanges, Flags, Source, Unit};
+pub use source::Source;
+pub use step::Step;
 
 /// For the key of a step that wavekiln's own code has a hand in.
 pub fn own_code(task: &engine::Task) -> Result<String> {

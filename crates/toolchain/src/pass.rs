@@ -5,18 +5,16 @@ use engine::{Action, Blob, Cost, Outputs, Placement, Task};
 
 use crate::{Error, Result, headers, job::Job, preprocessed};
 
-/// The kind of action that compiles a source for one target.
-pub const DEVICE_PASS: &str = "device pass";
-pub(crate) const OUTPUT: &str = "wk-output";
+pub const OUTPUT: &str = "wk-output";
 /// Stands in for the fat binary in the host pass.
-pub(crate) const PLACEHOLDER: &str = "wk-fat-binary";
+pub const PLACEHOLDER: &str = "wk-fat-binary";
 
-const DEFINE_OPTIONS: [&str; 2] = ["-D", "-U"];
+pub const DEFINE_OPTIONS: [&str; 2] = ["-D", "-U"];
 const DEFINES: &str = "wk-defines";
 
 /// What a compiler reads, apart from headers in place.
 #[derive(Clone)]
-pub(crate) struct Input {
+pub struct Input {
     pub subject: String,
     /// In rooted form, or one of `files`.
     pub path: String,
@@ -32,12 +30,17 @@ impl Input {
     }
 }
 
-pub(crate) fn subject(name: &str, target: Option<&Target>) -> String {
+/// The kind of action that compiles a source for `target`, or for the host.
+pub fn kind(target: Option<&Target>) -> &'static str {
+    if target.is_some() { "device pass" } else { "host pass" }
+}
+
+pub fn subject(name: &str, target: Option<&Target>) -> String {
     target.map_or(name.to_owned(), |target| format!("{name} for {target}"))
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Pass<'a> {
+pub struct Pass<'a> {
     pub input: &'a Input,
     pub job: &'a Job,
     pub target: Option<&'a Target>,
@@ -49,10 +52,9 @@ impl Pass<'_> {
         let Self { input, job, target } = self;
         let language = job.value("-x").unwrap_or("hip");
         let job = headers::with_depfile(input.identify(job).reading(language, &input.path).writing(OUTPUT));
-        let kind = if target.is_some() { DEVICE_PASS } else { "host pass" };
         let mut action = headers::discovering(
             &job,
-            job.clone().action(kind, subject(&input.subject, target), input.estimate),
+            job.clone().action(kind(target), subject(&input.subject, target), input.estimate),
         );
         action.inputs.extend(input.files.iter().cloned());
         if !action.inputs.contains_key(&input.path) {
@@ -65,33 +67,32 @@ impl Pass<'_> {
     }
 
     /// The action, stopping after the preprocessor.
-    pub fn preprocessor(self, options: &[&str]) -> Action {
+    fn preprocessor(self, options: &[&str]) -> Action {
         let job = self.job.clone().without(&["-emit-", "-S"]).with(options.iter().copied().chain(["-w"]));
         let action = Pass { job: &job, ..self }.action();
         Action { kind: "preprocessor", estimate: Cost::new(0.3, 150), placement: Placement::Here, ..action }
     }
 
     pub fn run(self, task: &Task) -> Result<Outputs> {
-        self.run_as(task, |action| action, "", |_, outputs| Ok(outputs))
+        self.run_then(task, "", |_, outputs| Ok(outputs))
     }
 
-    /// Runs what `adjust` makes of the action, and caches what `refine` makes of its outputs. `refinement` identifies that.
+    /// Runs the action, and caches what `refine` makes of its outputs. `refinement` identifies that.
     ///
     /// CK's defines change with the list of targets, though most leave a given pass's text as it was. So each result
     /// is also filed under its command without the defines. A miss that finds one there preprocesses the source both
     /// ways, and takes it if the text is the same. A first build pays nothing for this.
-    pub fn run_as(
+    pub fn run_then(
         self,
         task: &Task,
-        adjust: fn(Action) -> Action,
         refinement: &str,
         refine: impl FnOnce(&Task, Outputs) -> Result<Outputs>,
     ) -> Result<Outputs> {
-        let action = adjust(self.action());
+        let action = self.action();
         let key = |action: &Action| task.key(action).map(|key| key.with("the refinement", refinement));
         task.memo(Some(&action.label()), &key(&action)?, |task| {
             let bare = self.job.clone().without_options(&DEFINE_OPTIONS);
-            let any_defines = key(&adjust(Pass { job: &bare, ..self }.action()))?.with("the defines", "any");
+            let any_defines = key(&Pass { job: &bare, ..self }.action())?.with("the defines", "any");
             if let Some(mut earlier) =
                 task.cached(&any_defines)?.filter(|_| !self.job.has("-debug-info-macro"))
             {

@@ -7,23 +7,23 @@ use engine::{Action, Blob, Outputs, Task};
 use crate::{Error, Result, assemble, job::Job};
 
 /// Whether `job` works for a GPU that has the instruction.
-pub(crate) fn applies_to(job: &Job) -> bool {
+pub fn applies_to(job: &Job) -> bool {
     job.value("-target-cpu")
         .and_then(|name| name.parse().ok())
         .is_some_and(|target| prefetch::applies_to(&target))
 }
 
 /// Whether the jobs make code that may have to be patched.
-pub(crate) fn is_needed(jobs: &[Job]) -> bool {
+pub fn is_needed(jobs: &[Job]) -> bool {
     jobs.iter().any(|job| applies_to(job) && (writes_object(job) || job.has("-emit-llvm-bc")))
 }
 
 /// Not if the linker generates that code, or nothing links it.
-pub(crate) fn is_possible(jobs: &[Job]) -> bool {
+pub fn is_possible(jobs: &[Job]) -> bool {
     jobs.iter().any(|job| applies_to(job) && writes_object(job)) && jobs.iter().any(is_linker)
 }
 
-pub(crate) fn impossible() -> Error {
+pub fn impossible() -> Error {
     Error::Unsupported(
         "`--prefetch` cannot patch the gfx12 code of this command; compile one source with `-c`, and without \
          `-fgpu-rdc`, `-foffload-lto`, `--offload-new-driver`, `-v` or flags that write reports"
@@ -40,17 +40,17 @@ fn is_linker(job: &Job) -> bool {
 }
 
 /// `compile`, writing text with its comments.
-pub(crate) fn printing(compile: &Job) -> Job {
+pub fn printing(compile: &Job) -> Job {
     assemble::printing(compile).without(&["-fno-preserve-as-comments", "-fno-verbose-asm"])
 }
 
 /// Identifies what this module makes of an action's outputs.
-pub(crate) fn refinement(task: &Task) -> Result<String> {
+pub fn refinement(task: &Task) -> Result<String> {
     Ok(format!("prefetch by {}", crate::own_code(task)?))
 }
 
 /// Replaces the text among the outputs of a [`printing`] job by the object that the job would have written.
-pub(crate) fn assemble(
+pub fn assemble(
     task: &Task,
     job: &Job,
     subject: &str,
@@ -62,7 +62,7 @@ pub(crate) fn assemble(
     Ok(outputs)
 }
 
-pub(crate) fn annotate(subject: &str, text: &Blob) -> Result<Blob> {
+pub fn annotate(subject: &str, text: &Blob) -> Result<Blob> {
     let bytes = text.bytes()?;
     if !prefetch::has_markers(&bytes) {
         return Ok(text.clone());
@@ -72,7 +72,7 @@ pub(crate) fn annotate(subject: &str, text: &Blob) -> Result<Blob> {
 
 /// Runs any one of a compile's jobs so that the code object ends up patched. `action` makes a job's action, whose
 /// first output is the job's own.
-pub(crate) fn run(task: &Task, job: &Job, action: impl FnOnce(&Job) -> Action) -> Result<Outputs> {
+pub fn run(task: &Task, job: &Job, action: impl FnOnce(&Job) -> Action) -> Result<Outputs> {
     if applies_to(job) && job.has("-emit-obj") {
         let action = action(&printing(job));
         let finish = |outputs| assemble(task, job, &action.subject, &action.outputs[0], outputs);
@@ -91,7 +91,7 @@ pub(crate) fn run(task: &Task, job: &Job, action: impl FnOnce(&Job) -> Action) -
 }
 
 /// Runs a linker, and patches the sites of its inputs in its output.
-pub(crate) fn link(task: &Task, action: &Action) -> Result<Outputs> {
+pub fn link(task: &Task, action: &Action) -> Result<Outputs> {
     task.run_then(action, &refinement(task)?, |mut outputs| {
         let mut sites = Vec::new();
         for object in action.inputs.values() {
@@ -106,6 +106,6 @@ pub(crate) fn link(task: &Task, action: &Action) -> Result<Outputs> {
     })
 }
 
-pub(crate) fn about(subject: &str) -> impl FnOnce(amdgpu::Error) -> Error {
+pub fn about(subject: &str) -> impl FnOnce(amdgpu::Error) -> Error {
     move |cause| Error::Prefetch { subject: subject.to_owned(), cause }
 }

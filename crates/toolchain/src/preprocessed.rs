@@ -4,8 +4,6 @@ use std::collections::{HashMap, HashSet};
 
 use engine::Digest;
 
-use crate::source::identifiers;
-
 /// `text` is the output of `-E -dD`. Definitions count only where a pragma can reach them: the preprocessor prints
 /// `#pragma unroll N` as it stands, and the compiler expands it later.
 pub(crate) fn fingerprint(text: &[u8]) -> Digest {
@@ -41,6 +39,12 @@ pub(crate) fn fingerprint(text: &[u8]) -> Digest {
         }
     }
     Digest::of(kept)
+}
+
+/// Every run of letters, digits and underscores, in comments and strings too.
+pub(crate) fn identifiers(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let is_in_word = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | 0x80..);
+    text.split(move |&byte| !is_in_word(byte)).filter(|word| !word.is_empty())
 }
 
 fn macro_name(line: &[u8]) -> Option<&[u8]> {

@@ -27,8 +27,8 @@ pub struct Toolchain {
 /// The root of the user's own files, whose paths appear in the outputs without a prefix.
 pub const BASE_ROOT: &str = "base";
 /// The root under which actions find wavekiln's own binary.
-pub(crate) const SELF_ROOT: &str = "self";
-pub(crate) const DEFAULT_FOLDER: &str = "/opt/rocm";
+pub const SELF_ROOT: &str = "self";
+pub const DEFAULT_FOLDER: &str = "/opt/rocm";
 /// How the device libraries' names ended in early releases. Clang's driver still knows it.
 const OLD_LIBRARY_ENDING: &str = ".amdgcn.bc";
 
@@ -63,7 +63,7 @@ impl Search {
         self.folder_of_library("ocml", rocm, compiler)
     }
 
-    pub(crate) fn folder_of_library(
+    pub fn folder_of_library(
         &self,
         name: &str,
         rocm: Option<&Path>,
@@ -132,7 +132,7 @@ pub fn add_roots(roots: Roots, rocm: Option<&Path>, compiler: &Path) -> Result<R
 }
 
 /// Makes the driver work for one GPU, with no host.
-pub(crate) fn device_arguments(target: &Target) -> [String; 2] {
+pub fn device_arguments(target: &Target) -> [String; 2] {
     ["--target=amdgcn-amd-amdhsa".to_owned(), format!("-mcpu={target}")]
 }
 
@@ -146,7 +146,7 @@ pub fn compressed_format(hip_version: Option<(u32, u32)>) -> Format {
     }
 }
 
-pub(crate) fn hip_version(rocm: &Path) -> Option<(u32, u32)> {
+pub fn hip_version(rocm: &Path) -> Option<(u32, u32)> {
     let header = std::fs::read_to_string(rocm.join("include/hip/hip_version.h")).ok()?;
     let number = |name: &str| header.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
     Some((number("#define HIP_VERSION_MAJOR")?, number("#define HIP_VERSION_MINOR")?))
@@ -158,7 +158,7 @@ pub fn find_program(what: &'static str, program: &Path, hint: &'static str) -> R
 }
 
 /// Where a shell would look for `program`.
-pub(crate) fn program_candidates(program: &Path) -> Vec<PathBuf> {
+pub fn program_candidates(program: &Path) -> Vec<PathBuf> {
     if program.components().count() > 1 {
         return vec![program.to_owned()];
     }
@@ -175,7 +175,7 @@ fn ancestor(path: &Path, levels: usize) -> &Path {
     path.ancestors().nth(levels).unwrap_or(path)
 }
 
-pub(crate) fn first_file(what: &'static str, tried: Vec<PathBuf>, hint: &'static str) -> Result<PathBuf> {
+pub fn first_file(what: &'static str, tried: Vec<PathBuf>, hint: &'static str) -> Result<PathBuf> {
     match tried.iter().find(|path| path.is_file()) {
         Some(found) => Ok(found.clone()),
         None => Err(Error::NotFound { what, tried, hint }),

@@ -9,12 +9,13 @@ use std::{
 
 use anyhow::{Context, Result};
 use engine::{Mode, Roots};
-use toolchain::Launch;
+use batch::{Cause, Launch, Route};
 
 use crate::{
     Exit, cmake,
     console::Console,
     options::{CodeOptions, RunOptions},
+    routes::Routes,
     session::{self, Session},
 };
 
@@ -33,6 +34,11 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Result<()> {
+    if args.run.plan {
+        let routes = Routes::default();
+        routes.add([("the command's source".to_owned(), Route::alone(Cause::SingleCommand))]);
+        return routes.print(&Roots::default());
+    }
     if args.staged.as_ref().map_or(Ok(false), |folder| cmake::batch::deliver(folder, &args.command))? {
         return Ok(());
     }

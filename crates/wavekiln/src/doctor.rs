@@ -5,7 +5,8 @@ use std::io::Write;
 use amdgpu::bundle::Format;
 use anyhow::Result;
 use engine::Roots;
-use toolchain::{Flags, Linker, Toolchain};
+use batch::{Flags};
+use toolchain::{Linker, Toolchain};
 
 use crate::{
     console::Console,

@@ -1,6 +1,5 @@
 //! The `wavekiln` command. Data goes to stdout; progress, explanations and errors go to stderr.
 
-mod advice;
 mod cache;
 mod cc;
 mod ck;
@@ -20,6 +19,7 @@ mod pooling;
 mod prefetch;
 mod remote;
 mod report;
+mod routes;
 mod session;
 mod shard;
 mod size;
@@ -75,7 +75,7 @@ enum Command {
     Generate(manual::Command),
     #[command(hide = true)]
     CmakeBatch(cmake::batch::Args),
-    #[command(name = toolchain::STEP_COMMAND, hide = true)]
+    #[command(name = batch::STEP_COMMAND, hide = true)]
     Step,
     #[command(name = engine::remote::RUNNER_COMMAND, hide = true)]
     Runner,
@@ -134,7 +134,7 @@ fn main() -> ExitCode {
         Command::Generate(command) => manual::run(&command),
         Command::CmakeBatch(args) => cmake::batch::run(&args),
         Command::Runner => engine::remote::run_requested().map_err(Into::into),
-        Command::Step => toolchain::run_step().map_err(Into::into),
+        Command::Step => batch::run_step().map_err(Into::into),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     if let Some(Exit(status)) = error.downcast_ref() {

@@ -7,6 +7,7 @@ use std::{
 
 use amdgpu::Target;
 use anyhow::{Context, Result, bail, ensure};
+use batch::{Cause, Route};
 use engine::{Goal, Mode, Roots, Task};
 use toolchain::{
     Search, Source,
@@ -101,6 +102,9 @@ pub fn compile<Tag: Sync, R: Send>(
             estimate: 0.2,
             work: (tag, source, pipeline),
         }));
+    }
+    if session.only_plans {
+        session.routes.add(goals.iter().map(|goal| (goal.label.clone(), Route::alone(Cause::OpenCl))));
     }
     session.reach(&goals, |task, (tag, source, pipeline)| {
         let compiled = pipeline.compile(task, source, &pipelines[0])?;

@@ -8,7 +8,8 @@ use std::{
 use amdgpu::Target;
 use anyhow::{Context, Result};
 use engine::Roots;
-use toolchain::{Batching, CodeChanges, Search};
+use batch::{Batching, CodeChanges};
+use toolchain::{Search};
 
 use crate::{remote::RemoteOptions, size};
 
@@ -43,9 +44,12 @@ pub struct RunOptions {
     /// After a failure, build everything else
     #[arg(short, long)]
     pub keep_going: bool,
-    /// Say why each step runs, and why anything is left out or compiled alone
+    /// Say why each step runs, which way each source takes, and why anything is left out
     #[arg(long, env = "WAVEKILN_EXPLAIN", value_parser = clap::builder::FalseyValueParser::new())]
     pub explain: bool,
+    /// Build nothing, and print the way that each source would take through the compiler, with the reasons
+    #[arg(long)]
+    pub plan: bool,
     /// Paths below this folder enter the cache and the outputs in relative form [default: the current folder, or the manifest's]
     #[arg(long, env = "WAVEKILN_BASE", value_name = "DIR", hide_env_values = true)]
     base: Option<String>,
@@ -156,10 +160,13 @@ impl ArchOption {
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Batching")]
 pub struct BatchOptions {
-    /// The most sources in one batch; 1 compiles each alone [default: by how heavy they look]
+    /// The most sources in one batch; 1 gives each the plain compile [default: by the jobs and the memory]
     #[arg(long, value_name = "N")]
     batch: Option<std::num::NonZeroUsize>,
-    /// Never share the optimiser between sources
+    /// Share the optimiser between merged sources too. That is faster, and gives valid code that may differ from a plain compile's
+    #[arg(long)]
+    share_optimiser: bool,
+    /// Give each source its own optimiser, as by default, even with `--share-optimiser`
     #[arg(long)]
     exact: bool,
     #[command(flatten)]
@@ -185,7 +192,12 @@ impl CodeOptions {
 
 impl BatchOptions {
     pub fn batching(&self) -> Batching {
-        Batching { size: self.batch.map(Into::into), exact: self.exact, changes: self.code.changes() }
+        Batching {
+            size: self.batch.map(Into::into),
+            share_optimiser: self.share_optimiser && !self.exact,
+            changes: self.code.changes(),
+            ignore_cache: false,
+        }
     }
 }
 

@@ -3,18 +3,20 @@
 use std::{
     collections::HashMap,
     path::PathBuf,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use engine::{Blob, Engine, Goal, Jobserver, Roots, Task};
-use toolchain::{Batch, Batching, Flags, Source, Toolchain, Unit};
+use batch::{Batch, Batching, Flags, Unit};
+use toolchain::{Source, Toolchain};
 
 use crate::{
-    Exit, advice,
+    Exit,
     console::{self, Console, count, duration},
     options::RunOptions,
+    routes::{Planned, Routes},
     size,
 };
 
@@ -34,8 +36,10 @@ pub struct Session {
     pub engine: Engine,
     pub console: Arc<Console>,
     stamp: Option<PathBuf>,
-    /// By its label, how many units each batch has.
-    planned: Mutex<HashMap<String, usize>>,
+    /// `--plan` was given.
+    pub only_plans: bool,
+    /// Of the sources that were planned or compiled.
+    pub routes: Routes,
 }
 
 /// Far past the longest compile in CK.
@@ -61,12 +65,12 @@ impl Session {
             remote: options.remote.for_engine()?,
             time_limit: Some(options.time_limit.unwrap_or(DEFAULT_TIME_LIMIT)),
             is_brief: options.is_brief,
-            keep_going: options.keep_going,
+            keep_going: options.keep_going || options.plan,
             explain: options.explain,
             listener: Box::new(move |event| listener.on_event(event)),
         })?;
         engine.stop_on_signals()?;
-        Ok(Self { engine, console, stamp: options.stamp.clone(), planned: Mutex::default() })
+        Ok(Self { engine, console, stamp: options.stamp.clone(), only_plans: options.plan, routes: Routes::default() })
     }
 
     /// Runs `build`, then tidies the cache.
@@ -85,16 +89,20 @@ impl Session {
     /// Also sums up. `build` says what it made, such as `3 programs in out/bin`.
     pub fn run(self, build: impl FnOnce(&Self) -> Result<String>) -> Result<()> {
         let made = self.run_quietly(build);
+        if self.only_plans {
+            return match made {
+                Err(error) if !error.is::<Planned>() => Err(error),
+                _ => self.routes.print(self.engine.roots()),
+            };
+        }
         let record = self.engine.save_record(made.as_deref().unwrap_or("nothing, because the build failed"));
         let (made, record) = (made?, record?);
         if let Some(stamp) = &self.stamp {
             self.engine.write_stamp(stamp, &std::env::current_dir()?)?;
         }
         let (progress, took) = (self.engine.progress(), duration(record.seconds));
-        if let Ok(planned) = self.planned.lock() {
-            advice::on_grouping(&record, &planned)
-                .iter()
-                .for_each(|advice| self.console.line(&format!("note: {advice}")));
+        if let Some(note) = self.routes.note() {
+            self.console.line(&format!("note: {}", self.engine.roots().reveal(&note)));
         }
         let remotely = match progress.actions_run_remotely {
             0 => String::new(),
@@ -118,6 +126,9 @@ impl Session {
         goals: &[Goal<T>],
         work: impl Fn(&Task, &T) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
+        if self.only_plans {
+            return Err(Planned.into());
+        }
         let results = self
             .engine
             .reach(goals, |task, goal| work(task, goal).map_err(|error| self.report(None, &error)));
@@ -125,13 +136,15 @@ impl Session {
     }
 
     pub fn plan(&self, driver: &[String], units: Vec<Unit>, batching: &Batching) -> Result<Vec<Goal<Batch>>> {
-        let (batches, notes) = toolchain::plan(&self.engine.task(), driver, units, batching)?;
+        let (task, batching) = (self.engine.task(), Batching { ignore_cache: self.only_plans, ..batching.clone() });
+        let (batches, notes) = batch::plan(&task, driver, units, &batching)?;
         notes.iter().for_each(|note| self.console.line_once(note));
-        let goals = Vec::from_iter(batches.into_iter().map(Batch::into_goal));
-        if let (Ok(mut planned), false) = (self.planned.lock(), batching.size == Some(1)) {
-            planned.extend(goals.iter().map(|goal| (goal.label.clone(), goal.units)));
+        if self.only_plans {
+            for (batch, routes) in batches.iter().zip(task.map(&batches, |batch| batch.routes(&task))) {
+                self.routes.add(batch.units().iter().map(|unit| unit.name.clone()).zip(routes?));
+            }
         }
-        Ok(goals)
+        Ok(batches.into_iter().map(Batch::into_goal).collect())
     }
 
     /// Compiles the batches, and hands each object to `then` as soon as its batch is done. The results are by unit name.
@@ -170,7 +183,13 @@ impl Session {
     pub fn compile_batch<'b>(&self, task: &Task, batch: &'b Batch) -> Vec<(&'b Unit, Option<Blob>)> {
         let compiled = batch.compile(task);
         compiled.warnings.iter().for_each(|text| self.show_compiler_log(text));
-        let objects = batch.units().zip(compiled.objects);
+        for (unit, route) in batch.units().iter().zip(compiled.routes) {
+            if let Some(route) = route {
+                self.engine.explain(&unit.name, &format!("compiled {route}"));
+                self.routes.add([(unit.name.clone(), route)]);
+            }
+        }
+        let objects = batch.units().iter().zip(compiled.objects);
         objects
             .map(|(unit, object)| (unit, object.map_err(|error| self.report(Some(unit), &error.into())).ok()))
             .collect()
@@ -182,6 +201,9 @@ impl Session {
 
     /// Shows an error now, and stops the build's other parts unless they are to keep going.
     pub fn fail(&self, error: &anyhow::Error) -> anyhow::Error {
+        if error.is::<Planned>() {
+            return Planned.into();
+        }
         self.engine.stop_unless_keeping_going();
         self.report(None, error)
     }

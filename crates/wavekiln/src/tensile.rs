@@ -214,9 +214,12 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 pub fn build(session: &Session, request: &Request) -> Result<Summary> {
-    tensile::build(&session.engine, request, &|warning| {
-        session.console.line_once(&format!("warning: {warning}"))
-    })
+    let warn = |warning: &str| session.console.line_once(&format!("warning: {warning}"));
+    if session.only_plans {
+        session.routes.add(tensile::routes(&session.engine, request, &warn)?);
+        return Err(crate::routes::Planned.into());
+    }
+    tensile::build(&session.engine, request, &warn)
 }
 
 /// What the command would make of these arguments.

@@ -12,13 +12,12 @@ use super::relocatable::Relocatable;
 use crate::elf::{Elf, LE, Symbol, damaged};
 use crate::{Error, Result, metadata};
 
-/// Renames the symbols, sections and metadata strings of a relocatable AMD GPU object.
+/// Renames the symbols, sections and metadata strings of a relocatable object.
 ///
 /// `rename` sees each of them whole, such as `NAME.kd` or `.rela.text.NAME`, and returns the new text, or `None`
 /// to keep it. Names inside other sections, such as debug information, do not change.
 pub fn rename(object: &[u8], rename: impl Fn(&str) -> Option<String>) -> Result<Vec<u8>> {
     let elf = Elf::parse(object)?;
-    elf.require_amdgpu()?;
     let mut output = Relocatable::new(&elf)?;
 
     // One name may be the tail of another in the old tables, so they cannot be patched.
@@ -40,10 +39,7 @@ pub fn rename(object: &[u8], rename: impl Fn(&str) -> Option<String>) -> Result<
         output.replace(table.section().0, pod::bytes_of_slice(&symbols))?;
     }
 
-    let notes = metadata::rewrite(&elf, |mut document| {
-        rename_strings(&mut document, &rename);
-        Some(document)
-    })?;
+    let notes = metadata::rewrite(&elf, |document| rename_strings(document, &rename))?;
     for (index, contents) in notes {
         output.replace(index, contents)?;
     }

@@ -35,29 +35,21 @@ fn a_name_that_is_the_tail_of_another_is_renamed_alone() {
 }
 
 #[test]
-fn merged_metadata_is_that_of_a_single_compile() {
+fn a_shortened_debug_string_leaves_the_others_in_place() {
     let lab = Lab::new();
-    let shared = "__attribute__((global, weak)) void shared(int* p) { *p = 0; }";
-    let (a, b) = ("KERNEL a(int* p) { *p = 1; }", "KERNEL b(int* p) { *p = 2; }");
-    let together = CodeObject::parse(&lab.build(&[shared, a, b].concat(), "gfx942")).unwrap();
-    let notes = lab.run("llvm-readelf --notes linked.co");
-
-    let sources = [[shared, a].concat(), String::new(), [shared, b].concat()];
-    let mut objects = [0, 1, 2].map(|unit| lab.compile(&sources[unit], &format!("gfx942 -cuid={unit}")));
-    assert_eq!(CodeObject::parse(&lab.link(&objects, "")).unwrap().kernels, together.kernels);
-    edit::merge_metadata(&mut objects).unwrap();
-    assert_eq!(CodeObject::parse(&lab.link(&objects, "")).unwrap().kernels, together.kernels);
-    assert_eq!(lab.run("llvm-readelf --notes linked.co"), notes);
+    lab.write("object.o", lab.compile(&source("a_long_placeholder"), "gfx942 -g"));
+    let before = lab.run("llvm-dwarfdump object.o");
+    lab.write("object.o", edit::shorten_debug_string(&lab.read("object.o"), "a_long_placeholder", "k").unwrap());
+    assert!(before.contains("\"a_long_placeholder\""));
+    assert_eq!(lab.run("llvm-dwarfdump object.o"), before.replace("\"a_long_placeholder\"", "\"k\""));
 }
 
 #[test]
 fn unsuitable_objects_are_refused() {
     let lab = Lab::new();
-    let original = ["gfx942", "gfx90a"].map(|target| lab.compile(&source("k"), target));
-    let mut objects = original.clone();
-    assert_error(edit::merge_metadata(&mut objects), "targets or code object versions differ");
-    assert!(objects == original);
-    assert_error(edit::rename(&lab.link(&original[..1], ""), |_| None), "a linked file");
+    let original = [lab.compile(&source("k"), "gfx942")];
+    assert_error(edit::shorten_debug_string(&original[0], "k", "longer"), "too long");
+    assert_error(edit::rename(&lab.link(&original, ""), |_| None), "a linked file");
     assert_error(edit::rename(&original[0], |_| Some("a\0b".into())), "zero byte");
     assert_error(edit::embed_fat_binary(b"text", b""), "ELF file");
 }
@@ -89,8 +81,9 @@ fn editing_a_damaged_object_never_panics() {
         if let Ok(renamed) = edit::rename(&bytes, |_| None) {
             prop_assert!(renamed.len() < 100 * bytes.len());
         }
-        let mut objects = [bytes.clone(), bytes.clone()];
-        prop_assert!(edit::merge_metadata(&mut objects).is_ok() || objects[0] == bytes);
+        if let Ok(shortened) = edit::shorten_debug_string(&bytes, "kernel", "k") {
+            prop_assert!(shortened.len() < 100 * bytes.len());
+        }
     });
     proptest!(seeded(3000), |(bytes in corrupted(host_object(&lab, &source("k"), b"placeholder")))| {
         if let Ok(embedded) = edit::embed_fat_binary(&bytes, b"real") {

@@ -143,6 +143,7 @@ impl Task<'_> {
             inputs: action.inputs.iter().map(|(name, blob)| (name.clone(), blob.digest)).collect(),
             outputs: action.outputs.clone(),
             packed: action.packed.map(String::from),
+            preload: action.preload.map(String::from),
             estimate: action.estimate,
             allocates_much: action.allocates_much,
             time_limit: self.engine.options.time_limit,

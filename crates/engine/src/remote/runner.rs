@@ -38,6 +38,7 @@ pub(super) struct Job {
     pub inputs: BTreeMap<String, Digest>,
     pub outputs: Vec<String>,
     pub packed: Option<String>,
+    pub preload: Option<String>,
     pub estimate: Cost,
     pub allocates_much: bool,
     pub time_limit: Option<Duration>,
@@ -119,6 +120,7 @@ fn run(job: Job, here: &Path, stamps: &Stamps) -> Result<Reply> {
         inputs: job.inputs.into_iter().map(input).collect::<Result<_>>()?,
         outputs: job.outputs,
         packed: job.packed.map(|name| &*name.leak()),
+        preload: job.preload.map(|name| &*name.leak()),
         estimate: job.estimate,
         allocates_much: job.allocates_much,
         ..Action::default()

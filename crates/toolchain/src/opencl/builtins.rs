@@ -13,7 +13,7 @@ use crate::{
     headers::DEPFILE,
     job::Job,
     pass::{Input, OUTPUT},
-    source::identifiers,
+    preprocessed::identifiers,
 };
 
 const LINK_OPTIONS: [&str; 2] = ["-mlink-builtin-bitcode", "-mlink-bitcode-file"];

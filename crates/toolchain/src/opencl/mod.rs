@@ -13,7 +13,6 @@ use crate::{
     Error, Result, Search, Source, assemble, driver,
     job::Job,
     pass::{Input, OUTPUT, Pass, subject},
-    pipeline::check_code_object_version,
     rocm,
 };
 
@@ -74,7 +73,7 @@ impl Compiler {
             )),
             other => other,
         })?;
-        check_code_object_version(&answer.jobs, std::slice::from_ref(target))?;
+        driver::check_code_object_version(&answer.jobs, std::slice::from_ref(target))?;
         match &answer.jobs[..] {
             [compile, link] if compile.has("-emit-obj") => Ok(Pipeline {
                 target: target.clone(),

@@ -9,7 +9,8 @@ use amdgpu::Target;
 use anyhow::{Result, bail};
 use engine::{Blob, Cost, Digest, Key, Mode, Outputs};
 use serde_json::json;
-use toolchain::{Flags, Toolchain};
+use batch::{Flags};
+use toolchain::{Toolchain};
 
 use super::{Variant, code::Code, units::Build};
 use crate::{library::Library, manifest::format::Value, tune::Winners};

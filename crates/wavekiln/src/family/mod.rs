@@ -52,6 +52,7 @@ pub struct Family {
     group_by: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct Variant {
     pub name: String,
     point: Point,

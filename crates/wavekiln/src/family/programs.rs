@@ -8,7 +8,8 @@ use std::{
 use amdgpu::Target;
 use anyhow::Result;
 use engine::{Blob, Mode};
-use toolchain::{Linker, Source, Toolchain, Unit};
+use batch::{Unit};
+use toolchain::{Linker, Source, Toolchain};
 
 use super::units::{Build, Rendered};
 use crate::{Exit, inspect::scan_object, manifest::format::Limits};
@@ -33,6 +34,9 @@ impl Build<'_> {
         let unit = |(name, source)| Unit { name, source, flags: flags.clone(), affinity: Vec::new() };
         let support =
             session.plan(&toolchain.driver(), support.into_iter().map(unit).collect(), &self.batching)?;
+        if session.only_plans {
+            return self.compile(toolchain, sources, false, |_, _, _| Ok(())).map(|_| Vec::new());
+        }
         let (linker, support_objects) = (Linker::new(&task, toolchain, self.flags)?, OnceLock::new());
         // Beside the batches, and not before them.
         let compile_support = || {

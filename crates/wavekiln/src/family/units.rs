@@ -9,13 +9,14 @@ use std::{
 use amdgpu::Target;
 use anyhow::Result;
 use engine::{Blob, Task};
-use toolchain::{Batching, Flags, PRIVATE_NAMESPACE, Source, Toolchain, Unit};
+use batch::{Batching, Flags, Unit};
+use toolchain::{Source, Toolchain};
 
 use super::{Family, MAIN, Variant};
 use crate::session::Session;
 
-/// CK's instances are far heavier than a kernel written out by hand.
-const CK_BATCH: usize = 32;
+/// How the name starts of the namespace that keeps a variant's names to itself, so that variants can be merged.
+const PRIVATE_NAMESPACE: &str = "wavekiln_variant_";
 
 /// One family's part of a build.
 pub struct Build<'a> {
@@ -116,8 +117,7 @@ impl<'a> Build<'a> {
             })),
             affinity: rendered.affinity.clone(),
         };
-        let spec = &self.family.spec;
-        let size = self.batching.size.or(spec.batch.map(Into::into)).or(spec.ck.then_some(CK_BATCH));
+        let size = self.batching.size.or(self.family.spec.batch.map(Into::into));
         let batching = Batching { size, ..self.batching.clone() };
         let batches =
             self.session.plan(&toolchain.driver(), sources.iter().map(unit).collect(), &batching)?;
@@ -161,7 +161,7 @@ impl Family {
             return Ok(parts.concat());
         }
         let (heads, bodies): (String, String) =
-            parts.iter().map(|part| toolchain::split_after_includes(part)).unzip();
+            parts.iter().map(|part| batch::split_after_includes(part)).unzip();
         let namespace = format!("{PRIVATE_NAMESPACE}{}", variant.name);
         let mut text = format!("{heads}namespace {namespace} {{\n{bodies}\n}}\n");
         if with_main {

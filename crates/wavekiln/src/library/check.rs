@@ -1,53 +1,40 @@
-//! `--check`: rebuilds some sources alone, and compares their kernels with those from their batches.
+//! `--check`: gives some sources the plain compile too, and compares the two objects of each.
 
 use std::collections::HashMap;
 
-use amdgpu::Change;
 use anyhow::{Result, ensure};
+use batch::Batch;
 use engine::{Blob, Digest, Goal};
-use toolchain::Batch;
 
 use crate::{console::count, inspect::scan_object, session::Session};
 
-pub fn run(
-    session: &Session,
-    batches: &[Goal<Batch>],
-    objects: &HashMap<String, Blob>,
-    wanted: usize,
-) -> Result<()> {
-    let batched = batches.iter().map(|goal| &goal.work).filter(|batch| batch.units().count() > 1);
-    let mut sample: Vec<_> = batched
-        .flat_map(|batch| batch.units().enumerate().map(move |(index, unit)| (batch, index, unit)))
-        .collect();
+pub fn run(session: &Session, batches: &[Goal<Batch>], objects: &HashMap<String, Blob>, wanted: usize) -> Result<()> {
+    let shared = batches.iter().map(|goal| &goal.work).filter(|batch| batch.is_shared());
+    let mut sample = Vec::from_iter(shared.flat_map(|batch| (0..batch.units().len()).map(move |index| (batch, index))));
     // The same sources every time, from all over the list, and a larger sample includes a smaller one.
-    sample.sort_by_cached_key(|(_, _, unit)| Digest::of(&unit.name));
-    let goal = |work: (_, _, &toolchain::Unit)| Goal {
-        label: format!("{} alone", work.2.name),
+    sample.sort_by_cached_key(|(batch, index)| Digest::of(&batch.units()[*index].name));
+    let goals = Vec::from_iter(sample.into_iter().take(wanted).map(|(batch, index)| Goal {
+        label: format!("{} alone", batch.units()[index].name),
         units: 0,
         estimate: 20.0,
-        work: (work.0, work.1, work.2.name.clone()),
-    };
-    let goals: Vec<_> = sample.into_iter().take(wanted).map(goal).collect();
-    let kernels = session.reach(&goals, |task, (batch, index, name): &(&Batch, usize, String)| {
-        let alone = scan_object(task, &batch.compile_unit_alone(task, *index)?)?;
-        // The first unit of a batch also holds the kernels that no host code launches.
-        let first = batch.units().next().map_or(name, |unit| &unit.name);
-        let lacking_in_first = amdgpu::compare(&alone, &scan_object(task, &objects[first])?);
-        let mut differences = amdgpu::compare(&alone, &scan_object(task, &objects[name])?);
-        differences.retain(|difference| match difference.change {
-            Change::MissingFromA => false,
-            Change::MissingFromB => lacking_in_first.iter().any(|other| other.kernel == difference.kernel && other.change != Change::MissingFromA),
-            _ => true,
-        });
-        let lines: Vec<_> = differences.iter().map(|difference| format!("  {difference}")).collect();
+        work: (batch, index),
+    }));
+    let kernels = session.reach(&goals, |task, &(batch, index)| {
+        let name = &batch.units()[index].name;
+        let (plain, ours) = (batch.compile_plainly(task, index)?, &objects[name]);
+        let plain_code = scan_object(task, &plain)?;
+        let kernels = amdgpu::compare(&plain_code, &scan_object(task, ours)?);
+        let host = amdgpu::compare_host_objects(&plain.bytes()?, &ours.bytes()?)?;
+        let lines = Vec::from_iter(kernels.iter().map(ToString::to_string).chain(host));
         ensure!(
             lines.is_empty(),
-            "`{name}` gives other kernels alone than in its batch:\n{}\nhint: `--exact` never shares the optimiser, and `--batch 1` shares nothing",
-            lines.join("\n")
+            "`{name}` differs from its plain compile:\n  {}\nhint: `--share-optimiser` can change kernels; without it, \
+             this is a fault in wavekiln, and `--batch 1` avoids it",
+            lines.join("\n  ")
         );
-        Ok(alone.iter().map(|found| found.object.kernels.len()).sum::<usize>())
+        Ok(plain_code.iter().map(|found| found.object.kernels.len()).sum::<usize>())
     })?;
-    let (sources, kernels) = (count(goals.len(), "batched source"), count(kernels.iter().sum(), "kernel"));
-    session.console.line(&format!("checked {sources} against a compile alone: {kernels}, all the same"));
+    let (sources, kernels) = (count(goals.len(), "source"), count(kernels.iter().sum(), "kernel"));
+    session.console.line(&format!("checked {sources} against the plain compile: the host code and {kernels} are the same"));
     Ok(())
 }

@@ -5,7 +5,8 @@ use std::path::Path;
 use amdgpu::Target;
 use anyhow::{Context, Result, ensure};
 use engine::{Blob, Mode};
-use toolchain::{Archiver, Batching, Linker, Source, Toolchain, Unit};
+use batch::{Batching, Unit};
+use toolchain::{Archiver, Linker, Source, Toolchain};
 
 use super::{
     check,

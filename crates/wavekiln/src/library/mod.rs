@@ -17,11 +17,13 @@ pub use compile_commands::anchor_paths;
 use engine::Roots;
 pub use link::Library;
 pub use sources::{Common, Entry, TARGET_OPTIONS, units};
-use toolchain::{Flags, Toolchain, Unit};
+use batch::{Flags, Unit};
+use toolchain::{Toolchain};
 
 use crate::{
     console::{Console, count},
     options::{ArchOption, BuildOptions},
+    routes::Planned,
     session::Session,
 };
 
@@ -44,7 +46,7 @@ pub struct Args {
     /// Write one library for each target, as in `libx_gfx942.a`
     #[arg(long)]
     split_by_arch: bool,
-    /// Also compile this many batched sources alone, and fail if any kernel differs
+    /// Also give this many sources the plain compile, and fail if a kernel or a host object differs
     #[arg(long, value_name = "N")]
     check: Option<usize>,
     #[command(flatten)]
@@ -90,14 +92,11 @@ pub fn run(args: &Args) -> Result<()> {
         };
         let mut paths = Vec::new();
         for (path, units) in libraries {
-            Library::at(&path)?.build(
-                session,
-                &toolchain,
-                units,
-                &args.build.batch.batching(),
-                &args.build.flags,
-                args.check,
-            )?;
+            let (batching, flags) = (args.build.batch.batching(), &args.build.flags);
+            match Library::at(&path)?.build(session, &toolchain, units, &batching, flags, args.check) {
+                Err(error) if error.is::<Planned>() => {}
+                built => built?,
+            }
             paths.push(format!("`{}`", path.display()));
         }
         Ok(format!("{sources} in {}", paths.join(", ")))

@@ -20,6 +20,7 @@ use crate::{
     console::count,
     family::{Family, units::Build},
     library::{self, Library},
+    routes::Planned,
     session::Session,
     shard, tensile,
 };
@@ -87,7 +88,8 @@ pub fn run(args: &Args) -> Result<()> {
             .engine
             .task()
             .map(&parts, |part| plan.build(session, part).map_err(|it| session.fail(&it)));
-        let made = made.into_iter().collect::<Result<Vec<_>>>()?;
+        let made = made.into_iter().filter(|made| !made.as_ref().is_err_and(|error| error.is::<Planned>()));
+        let made = made.collect::<Result<Vec<_>>>()?;
         Ok(format!("{} in `{}`", made.join(", "), plan.out().display()))
     })
 }

@@ -193,6 +193,9 @@ impl<'a> Plan<'a> {
 /// The compiler's messages name these files.
 pub(super) fn write_sources<'a>(build: &Build<'a>, with_main: bool) -> Result<Vec<Rendered<'a>>> {
     let sources = build.render(with_main)?;
+    if build.session.only_plans {
+        return Ok(sources);
+    }
     let folder = build.folder.join(if with_main { "program-sources" } else { "sources" });
     for source in &sources {
         let path = folder.join(&source.subfolder).join(build.file_name(source));

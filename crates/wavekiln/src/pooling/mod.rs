@@ -91,28 +91,27 @@ pub fn run(args: &Args) -> Result<()> {
 
     let ck = args.build.ck.with("include/ck_tile/ops/pooling.hpp")?;
     let toolchain = Toolchain::find(&args.build.toolchain.search())?;
-    for &datatype in &datatypes {
-        sweep::write_lists(
-            &family,
-            sweep::of_datatype(&variants, datatype),
-            &args.out.join(datatype.to_string()),
-        )?;
-    }
-    variants.retain(|variant| is_wanted(&args.only, &variant.name));
-    for variant in &variants {
-        let values = family.values(variant, None)?;
-        sweep::write_header(&family, &values, &args.out.join(values["datatype"].to_string()))?;
+    let mut wanted = variants.clone();
+    wanted.retain(|variant| is_wanted(&args.only, &variant.name));
+    if !args.build.run.plan {
+        for &datatype in &datatypes {
+            let folder = args.out.join(datatype.to_string());
+            sweep::write_lists(&family, sweep::of_datatype(&variants, datatype), &folder)?;
+            for variant in sweep::of_datatype(&wanted, datatype) {
+                sweep::write_header(&family, &family.values(variant, None)?, &folder)?;
+            }
+        }
     }
     let roots = toolchain.add_roots(Roots::default().with("ck", &ck))?;
     Session::start(&args.build.run, roots, Console::new(false))?.run(|session| {
         config.path.iter().try_for_each(|path| session.engine.note_input(path))?;
         let mut flags = [ck::flags(&ck, &targets, args.ocp_fp8), args.build.flags.clone()].concat();
-        let is_sweep = variants.len() > 1;
+        let is_sweep = wanted.len() > 1;
         flags.extend(is_sweep.then(|| "-DPOOLING_HAS_SHARED_OBJECT".to_owned()));
         let build = Build {
             session,
             family: &family,
-            variants: &variants,
+            variants: &wanted,
             targets: &targets,
             flags: &flags,
             headers: assets::HEADERS.map(|(name, text)| (name.to_owned(), Blob::new(text))).into(),

@@ -68,6 +68,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (Some(folder), Some(target), false) = (&args.build_dir, &args.target, args.print_header) else {
         return Ok(std::io::stdout().write_all(HEADER.as_bytes())?);
     };
+    anyhow::ensure!(!args.run.plan, "this command compiles no source; `--dry-run` shows what it would patch");
     let build = Build { folder: &fs_err::canonicalize(folder)?, target, jobs: args.run.job_count() };
     let mut log = String::new();
     let result = build_and_patch(args, &build, &mut log);

@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, os::unix::process::ExitStatusExt, path::Path};
 use amdgpu::Target;
 use anyhow::{Context, Result, ensure};
 use engine::{Action, Cost, Outputs, Placement, Task};
-use toolchain::{Flags, Linker, Toolchain};
+use batch::{Flags};
+use toolchain::{Linker, Toolchain};
 
 use super::{problems::Problem, results::Status};
 use crate::{remote::TOKEN_VARIABLE, session::Session};
