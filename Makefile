@@ -3,7 +3,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .ONESHELL:
 .SILENT:
-.PHONY: demo test bench cluster fuzz
+.PHONY: demo test bench cluster fuzz differential rules
 
 with_sdk = sdk=$$(scripts/sdk.sh $(1)); . "$$sdk"
 TEST_PARTS := hip hip-cmake ck rocrtst comgr tensile rocblas test-tools buildbox
@@ -32,3 +32,12 @@ cluster:
 fuzz:
 	$(call with_sdk,hip)
 	fuzz/run.sh $(ONLY)
+
+differential:
+	$(call with_sdk,hip)
+	cargo build --release --locked --package wavekiln --package differential
+	"$(dir $(WAVEKILN))differential" --wavekiln "$(abspath $(WAVEKILN))" --jobs "$$(nproc)" --seeds $(or $(SEEDS),0..20000)
+
+rules:
+	$(call with_sdk,hip)
+	tests/differential/rules.sh $(ONLY)

@@ -60,8 +60,12 @@ impl Library<'_> {
     }
 
     fn lib(&self, sources: &[PathBuf], cache: &str, archive: &str) -> Result<Measure> {
+        self.lib_with(sources, &["--cache", cache, "--out", archive])
+    }
+
+    fn lib_with(&self, sources: &[PathBuf], options: &[&str]) -> Result<Measure> {
         let mut command = self.bench.wavekiln()?;
-        command.args(["lib", "--arch", self.target, "--cache", cache, "--out", archive, &self.bench.jobs]);
+        command.args(["lib", "--arch", self.target, &self.bench.jobs]).args(options);
         self.bench.time(
             command.args(self.prefetch.then_some("--prefetch")).args(sources).arg("--").args(&self.flags),
         )
@@ -92,6 +96,11 @@ impl Recipe for Library<'_> {
             Way::CommandLine => self.lib(&self.sources, way.cache(), &format!("{}/{ARCHIVE}", way.folder())),
             Way::CMake => project::build_with_package(self.bench, "kernels"),
         }
+    }
+
+    fn build_sharing_the_optimiser(&self) -> Result<Option<Measure>> {
+        let options = ["--out=shared.a", "--cache=shared.cache", "--share-optimiser"];
+        (self.bench.name == "fmha-64").then(|| self.lib_with(&self.sources, &options)).transpose()
     }
 
     fn configure(&self) -> Result<()> {

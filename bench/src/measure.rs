@@ -174,12 +174,13 @@ impl Bench {
         Ok(serde_json::from_str(&json)?)
     }
 
-    /// Prints whether two builds hold the same kernels. A difference is a result, and does not end the run.
+    /// Fails unless two builds hold the same kernels.
     pub fn compare(&self, workload: &str, baseline: &str, ours: &str) -> Result<()> {
         let output = self.wavekiln()?.args(["diff", baseline, ours]).stderr(Stdio::inherit()).output()?;
         let text = String::from_utf8_lossy(&output.stdout);
         eprint!("{text}");
         println!("<!-- {workload}: {} -->", text.lines().last().unwrap_or("the comparison failed"));
+        ensure!(output.status.success(), "{workload}: the kernels differ from the baseline's");
         Ok(())
     }
 }

@@ -90,6 +90,14 @@ impl<'a> Sweep<'a> {
         self.is_one_kernel().then(|| &*self.sample[0])
     }
 
+    fn build_with(&self, options: &[&str]) -> Result<Measure> {
+        let mut command = self.bench.wavekiln()?;
+        command
+            .args(["pooling", "--ck=ck", "--arch", &self.targets.join(","), &self.bench.jobs])
+            .args(options);
+        self.bench.time(command.args(self.only().map(|name| format!("--only={name}"))))
+    }
+
     fn uses_ocp_fp8(&self) -> bool {
         self.targets.contains(&"gfx1201")
     }
@@ -121,17 +129,12 @@ impl Recipe for Sweep<'_> {
         if way == Way::CMake {
             return project::build_with_package(self.bench, self.only().unwrap_or("benchmark_pooling_all"));
         }
-        let mut command = self.bench.wavekiln()?;
-        command.args([
-            "pooling",
-            "--ck=ck",
-            "--arch",
-            &self.targets.join(","),
-            "--out",
-            way.folder(),
-            &self.bench.jobs,
-        ]);
-        self.bench.time(command.args(self.only().map(|name| format!("--only={name}"))))
+        self.build_with(&["--out", way.folder()])
+    }
+
+    fn build_sharing_the_optimiser(&self) -> Result<Option<Measure>> {
+        let options = ["--out=shared", "--cache=shared.cache", "--share-optimiser"];
+        (self.bench.name == "pooling").then(|| self.build_with(&options)).transpose()
     }
 
     fn configure(&self) -> Result<()> {

@@ -25,6 +25,13 @@ pub enum Stage {
     Edited,
 }
 
+const STAGES: [(Stage, &str); 4] = [
+    (Stage::Cold, "cold"),
+    (Stage::Idle, "nothing to do"),
+    (Stage::Warm, "warm cache"),
+    (Stage::Edited, "one edit"),
+];
+
 impl Way {
     /// Of its outputs.
     pub fn folder(self) -> &'static str {
@@ -44,6 +51,10 @@ pub trait Recipe {
         false
     }
     fn build(&self, way: Way) -> Result<Measure>;
+    /// A cold build on the command line with `--share-optimiser`, for the recipes that are measured so.
+    fn build_sharing_the_optimiser(&self) -> Result<Option<Measure>> {
+        Ok(None)
+    }
     /// Configures the folder of [`Way::CMake`].
     fn configure(&self) -> Result<()>;
     fn edit(&self) -> Result<()>;
@@ -53,13 +64,11 @@ pub trait Recipe {
 
 /// Prints a row for each stage and way, and keeps the command line's cold record. Returns the baseline's cold build.
 pub fn run(bench: &Bench, recipe: &dyn Recipe) -> Result<Measure> {
+    // `make bench COLD=1` takes a third of the time.
+    let is_cold_only = std::env::var_os("COLD").is_some();
+    let (stages, ways) = if is_cold_only { (&STAGES[..1], &WAYS[..1]) } else { (&STAGES[..], &WAYS[..]) };
     let mut cold = Measure::default();
-    for (stage, words) in [
-        (Stage::Cold, "cold"),
-        (Stage::Idle, "nothing to do"),
-        (Stage::Warm, "warm cache"),
-        (Stage::Edited, "one edit"),
-    ] {
+    for &(stage, words) in stages {
         if stage == Stage::Edited {
             recipe.edit()?;
         }
@@ -67,14 +76,14 @@ pub fn run(bench: &Bench, recipe: &dyn Recipe) -> Result<Measure> {
         let (mut plain, mut ours) = (Vec::new(), [Vec::new(), Vec::new()]);
         for _ in 0..rounds {
             plain.extend(recipe.baseline(stage)?);
-            for ((way, _), runs) in WAYS.into_iter().zip(&mut ours) {
+            for ((way, _), runs) in ways.iter().copied().zip(&mut ours) {
                 let build = || build_afresh(bench, recipe, stage, way);
                 runs.push(if stage == Stage::Edited { build()? } else { median_if_short(build)? });
             }
         }
         let is_comparable = !plain.is_empty() && matches!(stage, Stage::Cold | Stage::Edited);
         let baseline = if plain.is_empty() { cold } else { Measure::median(plain) };
-        for ((way, interface), runs) in WAYS.into_iter().zip(ours) {
+        for ((way, interface), runs) in ways.iter().copied().zip(ours) {
             let workload = format!("`{}`, {words}, {interface}", bench.name);
             let ours = Measure::median(runs);
             print_row(&workload, baseline, ours);
@@ -88,6 +97,9 @@ pub fn run(bench: &Bench, recipe: &dyn Recipe) -> Result<Measure> {
         if stage == Stage::Cold {
             cold = baseline;
             bench.keep_record(bench.name, Way::CommandLine.cache())?;
+            if let Some(shared) = recipe.build_sharing_the_optimiser()? {
+                print_row(&format!("`{}`, cold, with `--share-optimiser`", bench.name), baseline, shared);
+            }
         }
     }
     Ok(cold)

@@ -21,9 +21,11 @@ fn parts(elf: &Elf) -> Result<BTreeSet<(String, Vec<u8>)>> {
     let table = elf.symbols(SHT_SYMTAB)?;
     for (index, symbol) in table.enumerate() {
         let section = table.symbol_section(LE, symbol, index).map_err(damaged)?;
-        let section = section.map(|index| elf.name(elf.sections.section(index).map_err(damaged)?)).transpose()?;
+        let section =
+            section.map(|index| elf.name(elf.sections.section(index).map_err(damaged)?)).transpose()?;
         let size = if section == Some(FAT_BINARY_SECTION) { 0 } else { symbol.st_size(LE) };
-        let numbers = [index.0 as u64, symbol.st_value(LE), size, symbol.st_info.into(), symbol.st_other.into()];
+        let numbers =
+            [index.0 as u64, symbol.st_value(LE), size, symbol.st_info.into(), symbol.st_other.into()];
         let name = String::from_utf8_lossy(table.symbol_name(LE, symbol).map_err(damaged)?);
         let details = [&numbers.map(u64::to_le_bytes).concat(), section.unwrap_or_default()].concat();
         parts.insert((format!("symbol `{name}`"), details));

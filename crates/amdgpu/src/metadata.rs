@@ -26,10 +26,7 @@ pub(crate) fn read(elf: &Elf) -> Result<Vec<Value>> {
 }
 
 /// Edits each metadata note, and returns the new contents of the note sections by index.
-pub(crate) fn rewrite(
-    elf: &Elf,
-    mut edit: impl FnMut(&mut Value),
-) -> Result<Vec<(usize, Vec<u8>)>> {
+pub(crate) fn rewrite(elf: &Elf, mut edit: impl FnMut(&mut Value)) -> Result<Vec<(usize, Vec<u8>)>> {
     let mut sections = Vec::new();
     for (index, section) in note_sections(elf) {
         let alignment = if section.sh_addralign(LE) == 8 { 8 } else { 4 };

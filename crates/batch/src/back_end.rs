@@ -3,10 +3,8 @@
 //! What LLVM makes of a helper depends on all of its callers, so each unit's module is optimised by itself. The action
 //! is cached by that module, which has no real names, so twins and unchanged kernels are compiled once.
 
-use std::collections::HashSet;
-
 use amdgpu::prefetch::has_markers;
-use engine::{Action, Blob, Cost, Outputs, Task};
+use engine::{Action, Blob, Cost, Task};
 use toolchain::{
     Result,
     job::Job,
@@ -15,20 +13,15 @@ use toolchain::{
 };
 
 use crate::{
-    fork::{self, unless_it_fails},
+    fork::{short_jobs, unless_it_fails},
     ir::{self, Names, Request, SharedModule, UnitModule},
     unit_pass::Compiler,
 };
 
 const MODULE: &str = "module.ll";
-/// Without the options that only the front end reads, these steps stay cached when just a define changes.
-const FRONT_END_OPTIONS: [&str; 2] = ["-mlink-builtin-bitcode", "-mlink-bitcode-file"];
 /// For a job that optimises. Clang always names the values that it makes from IR, and names grow with each inlining.
 /// Some still come out longer, so a job that reads optimised IR would refuse it under this limit.
 const SHORT_NAMES: [&str; 2] = ["-mllvm", "-non-global-value-max-name-size=20"];
-/// Starting clang takes 25 ms. Jobs shorter than this are forked from one process, about a second's worth at a time.
-const SHORT_SECONDS: f64 = 0.25;
-const SHORT_JOBS_IN_A_PROCESS: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct BackEnd<'a> {
@@ -41,11 +34,12 @@ impl BackEnd<'_> {
     pub fn object(self, name: &str, module: &UnitModule) -> Result<(Vec<u8>, String)> {
         let job = self.job(module.is_optimised);
         let action = |job: &Job| self.action(job, kind(module), name, &module.text);
-        let compiled = if self.compiler.patches_prefetches && has_markers(&self.task.fetch(&module.text)?.bytes()?) {
-            prefetch::run(self.task, &job, action)?
-        } else {
-            self.task.run(&action(&job))?
-        };
+        let compiled =
+            if self.compiler.patches_prefetches && has_markers(&self.task.fetch(&module.text)?.bytes()?) {
+                prefetch::run(self.task, &job, action)?
+            } else {
+                self.task.run(&action(&job))?
+            };
         let texts = module.names.iter().map(Blob::text).collect::<engine::Result<Vec<_>>>()?;
         let names = Vec::from_iter(texts.iter().map(|text| Names::parse(text)));
         let restore = |text: &str| names.iter().fold(text.to_owned(), |text, names| names.restore(&text));
@@ -61,33 +55,10 @@ impl BackEnd<'_> {
             return Ok(());
         }
         for is_optimised in [false, true] {
-            let (job, mut seen, mut short) = (self.job(is_optimised), HashSet::new(), Vec::new());
-            for (name, module) in modules.iter().filter(|(_, module)| module.is_optimised == is_optimised) {
-                let action = self.action(&job, kind(module), name, &module.text);
-                if action.estimate.seconds < SHORT_SECONDS
-                    && seen.insert(module.text.digest())
-                    && !self.task.has_run(&action)?
-                {
-                    short.push(action);
-                }
-            }
-            let groups = Vec::from_iter(short.chunks(SHORT_JOBS_IN_A_PROCESS).filter(|group| group.len() > 1));
-            self.task.map(&groups, |group| self.run_forked(&job, group)).into_iter().collect::<Result<()>>()?;
-        }
-        Ok(())
-    }
-
-    fn run_forked(self, job: &Job, group: &[Action]) -> Result<()> {
-        let modules = Vec::from_iter(group.iter().map(|action| &action.inputs[MODULE]));
-        let subject = format!("{} and {} more", group[0].subject, group.len() - 1);
-        let outcomes = fork::run_on_each(self.task, &modules, |input, output| Action {
-            allocates_much: true,
-            ..job.clone().reading("ir", input).writing(output).action(group[0].kind, subject, group[0].estimate)
-        })?;
-        // A job that failed runs again by itself.
-        for (action, written) in group.iter().zip(outcomes).filter_map(|(it, outcome)| Some((it, outcome?.ok()?))) {
-            let outputs = Outputs { log: written.log, ..Outputs::from_files([(OUTPUT, written.output)]) };
-            self.task.file_as_run(action, outputs)?;
+            let job = self.job(is_optimised);
+            let modules = modules.iter().filter(|(_, module)| module.is_optimised == is_optimised);
+            let actions = modules.map(|(name, module)| self.action(&job, kind(module), name, &module.text));
+            short_jobs::run_ahead(self.task, MODULE, actions)?;
         }
         Ok(())
     }
@@ -98,7 +69,14 @@ impl BackEnd<'_> {
         let action = self.action(&ir::printing(&self.job(false)), "shared optimiser", name, &shared.text);
         let action = Action { packed: Some(OUTPUT), intermediate: Some(OUTPUT), ..action };
         let request = Request::Optimised(shared.members.iter().map(|member| member.roots.clone()).collect());
-        let attempt = || ir::cut(self.task, &format!("optimised {}", action.subject), self.task.run(&action)?.file(OUTPUT)?, &request);
+        let attempt = || {
+            ir::cut(
+                self.task,
+                &format!("optimised {}", action.subject),
+                self.task.run(&action)?.file(OUTPUT)?,
+                &request,
+            )
+        };
         let units = unless_it_fails(attempt())?.unwrap_or_default().units;
         let parts = shared.members.iter().zip(units).filter_map(|(member, part)| {
             let mut part = part.ok()?;
@@ -109,13 +87,15 @@ impl BackEnd<'_> {
     }
 
     fn job(self, is_optimised: bool) -> Job {
-        let job = self.compiler.job.clone().without_options(&FRONT_END_OPTIONS).without_options(&DEFINE_OPTIONS);
+        // Without the options that only the front end reads, these steps stay cached when just a define changes.
+        let job =
+            self.compiler.job.clone().without_options(&ir::LIBRARY_OPTIONS).without_options(&DEFINE_OPTIONS);
         if is_optimised { job.with(["-disable-llvm-passes"]) } else { job.with(SHORT_NAMES) }
     }
 
     fn action(self, job: &Job, kind: &'static str, name: &str, module: &Blob) -> Action {
         let size = module.digest().size;
-        let estimate = Cost { seconds: 0.03 + 1.5 * size as f64 / 1e6, memory: (150 << 20) + 20 * size };
+        let estimate = Cost { seconds: 0.03 + 0.3 * size as f64 / 1e6, memory: (150 << 20) + 20 * size };
         let job = job.clone().reading("ir", MODULE).writing(OUTPUT);
         let mut action = job.action(kind, self.compiler.subject_of(name), estimate);
         action.inputs.insert(MODULE.to_owned(), module.clone());

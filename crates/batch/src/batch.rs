@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use engine::{Blob, Goal, Key, Outputs, Task};
+use engine::{Blob, Goal, Outputs, Task};
 use toolchain::{
     Error, Result,
     pass::{Input, OUTPUT},
@@ -10,7 +10,8 @@ use toolchain::{
 
 use crate::{
     Unit,
-    alone::{Pipeline, Setup, passes::Passes},
+    alone::{Pipeline, Setup},
+    link,
     member::{Compilers, Member, Objects},
     way::{Reason, Route},
 };
@@ -72,26 +73,35 @@ impl Batch {
             Work::Alone(input, reason) => return self.compile_alone(task, input, reason),
             Work::Shared(compilers, members) => (compilers, Vec::from_iter(members)),
         };
-        let (passes, warnings) = match compilers.compile(task, &members) {
-            Ok(compiled) => compiled,
+        let attempt = || {
+            let (passes, warnings) = compilers.compile(task, &members)?;
+            let ready = members
+                .iter()
+                .zip(&passes)
+                .filter_map(|(member, it)| Some((&member.input, &**it.objects.as_ref().ok()?)));
+            let linked = link::all(task, &compilers.passes, &Vec::from_iter(ready))?;
+            Ok((passes, linked, warnings))
+        };
+        let (passes, linked, warnings) = match attempt() {
+            Ok(done) => done,
             Err(error) => {
                 let errors = [error].into_iter().chain(std::iter::repeat_with(|| Error::WithBatch));
                 let objects = errors.take(members.len()).map(Err).collect();
                 return Compiled { objects, routes: vec![None; members.len()], warnings: Vec::new() };
             }
         };
-        let linked = task.map(&Vec::from_iter(members.iter().zip(&passes)), |(member, passes)| {
-            passes.objects.as_ref().ok().map(|objects| link(task, &compilers.passes, member, objects))
-        });
-        let mut compiled = Compiled { warnings, ..Compiled::default() };
-        for ((member, Objects { objects, route }), linked) in members.iter().zip(passes).zip(linked) {
-            match (objects, linked) {
+        let (mut compiled, mut linked) = (Compiled { warnings, ..Compiled::default() }, linked.into_iter());
+        for (member, Objects { objects, route }) in members.iter().zip(passes) {
+            match objects.map(|_| linked.next().unwrap_or(Err(Error::WithBatch))) {
                 // The plain compile has the last word on a link that failed, too.
-                (_, Some(Err(error))) if error.is_command_failure() => {
-                    compiled.append(self.compile_alone(task, &member.input, &Reason::failure(&error.to_string())));
+                Ok(Err(error)) if error.is_command_failure() => {
+                    compiled.append(self.compile_alone(
+                        task,
+                        &member.input,
+                        &Reason::failure(&error.to_string()),
+                    ));
                 }
-                (_, Some(linked)) => compiled.push(linked, route),
-                (objects, None) => compiled.push(Err(objects.err().unwrap_or(Error::WithBatch)), route),
+                outputs => compiled.push(outputs.flatten(), route),
             }
         }
         compiled
@@ -130,7 +140,8 @@ impl Batch {
 
 impl Compiled {
     fn push(&mut self, outputs: Result<Outputs>, route: Option<Route>) {
-        self.warnings.extend(outputs.iter().filter(|outputs| !outputs.cached).map(|outputs| outputs.log.clone()));
+        self.warnings
+            .extend(outputs.iter().filter(|outputs| !outputs.cached).map(|outputs| outputs.log.clone()));
         self.objects.push(outputs.and_then(|outputs| Ok(outputs.file(OUTPUT)?.clone())));
         self.routes.push(route);
     }
@@ -140,24 +151,4 @@ impl Compiled {
         self.routes.extend(other.routes);
         self.warnings.extend(other.warnings);
     }
-}
-
-/// Runs the driver's later steps on a member's objects, which are one for each target and then the host's.
-fn link(task: &Task, passes: &Passes, member: &Member, objects: &[Blob]) -> Result<Outputs> {
-    let key = Key::new("linked passes").with_all("an object", objects.iter().map(Blob::digest));
-    let key = passes.with_later_steps(task, key.with("the id", &member.input.cuid))?;
-    task.memo(None, &key, |task| {
-        let objects = objects.iter().map(|object| member.identify(object)).collect::<Result<Vec<_>>>()?;
-        let linked = task.map(&Vec::from_iter(passes.devices.iter().zip(&objects)), |(device, object)| {
-            device.link(task, &member.input.subject, object)
-        });
-        let (mut code_objects, mut log) = (Vec::new(), String::new());
-        for outputs in linked {
-            let outputs = outputs?;
-            code_objects.push(outputs.file(OUTPUT)?.clone());
-            log += &outputs.log;
-        }
-        let object = passes.assemble(objects.get(passes.devices.len()), &code_objects)?;
-        Ok(Outputs { log, ..Outputs::from_files([(OUTPUT, task.spill(&object)?)]) })
-    })
 }

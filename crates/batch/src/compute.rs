@@ -21,7 +21,7 @@ use toolchain::{Result, pass::OUTPUT, prefetch};
 use crate::{
     back_end::BackEnd,
     fork::{self, Forking, Outcome, Output, Written, identity, unless_it_fails},
-    ir::{self, Request, Roots, UnitModule},
+    ir::{self, Request, UnitModule},
     merge::{self, Member},
     sort::{self, Unmerged},
     unit_pass::{Compiler, Loaded, Merging, PassResult, UnitPass},
@@ -50,7 +50,8 @@ pub fn compute(task: &Task, compiler: &Compiler, passes: &[&UnitPass]) -> Result
     let work = Work { task, compiler, passes: units.len(), done: Mutex::default() };
     refused.into_iter().try_for_each(|(place, reason)| work.store(passes[place], place, Err(reason)))?;
     let (members, others) = sort::candidates(task, compiler, &units)?;
-    let (merged, forked) = task.join(|| work.through_the_cutter(&members), || work.straight_to_objects(&others));
+    let (merged, forked) =
+        task.join(|| work.through_the_cutter(members), || work.straight_to_objects(&others));
     merged.and(forked)?;
     Ok(work.done.into_inner().unwrap_or_else(PoisonError::into_inner))
 }
@@ -69,10 +70,31 @@ impl Work<'_> {
         })
     }
 
-    fn through_the_cutter(&self, members: &[Member]) -> Result<()> {
+    fn through_the_cutter(&self, members: Vec<Member>) -> Result<()> {
+        let mut missing = Vec::new();
+        for member in members {
+            let look_up = |text| member.unit.pass.look_up_by_expanded_text(self.task, text);
+            match member.candidate.digest().map(look_up).transpose()?.flatten() {
+                Some(result) => self.update(|done| drop(done.results.insert(member.unit.place, result))),
+                None => missing.push(member),
+            }
+        }
+        self.merged_or_forked(&missing)?;
+        for Member { unit, candidate } in &missing {
+            let result = self.update(|done| done.results.get(&unit.place).cloned());
+            if let (Some(Ok(object)), Some(text)) = (result, candidate.digest()) {
+                unit.pass.store_by_expanded_text(self.task, text, &object)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn merged_or_forked(&self, members: &[Member]) -> Result<()> {
         let (groups, left_over) = merge::groups(members);
         let unmerged = |refused: merge::Refused| {
-            self.forked_front_ends(&Vec::from_iter(refused.into_iter().map(|(member, reason)| (member.unit, reason))))
+            self.forked_front_ends(&Vec::from_iter(
+                refused.into_iter().map(|(member, reason)| (member.unit, reason)),
+            ))
         };
         let merged = |group: &Vec<&Member>| {
             let (parts, mut refused) = merge::probe(self.task, self.compiler, group)?;
@@ -86,17 +108,19 @@ impl Work<'_> {
     }
 
     /// Returns the members that it could not serve.
-    fn merged<'m>(&self, probed: &[(&'m Member<'m>, Roots)]) -> Result<merge::Refused<'m>> {
+    fn merged<'m>(&self, part: &merge::Part<'m>) -> Result<merge::Refused<'m>> {
         let Self { task, compiler, .. } = *self;
-        let refuse_all = |reason: Reason| Ok(probed.iter().map(|(member, _)| (*member, reason.clone())).collect());
-        let merged = match merge::front_end(task, compiler, probed)? {
+        let refuse_all =
+            |reason: Reason| Ok(part.members.iter().map(|member| (*member, reason.clone())).collect());
+        let merged = match merge::front_end(task, compiler, part)? {
             Ok(merged) => merged,
             Err(reason) => return refuse_all(reason),
         };
-        let name = crate::name_of_several(&probed[0].0.unit.pass.name, probed.len());
+        let name = crate::name_of_several(&part.members[0].unit.pass.name, part.members.len());
         let share_optimiser = matches!(compiler.merging, Merging::AndOptimiser);
         let request = Request::Merged { members: merged.roots, share_optimiser };
-        let cut = match unless_it_fails(ir::cut(task, &compiler.subject_of(&name), &merged.module, &request))? {
+        let cut = match unless_it_fails(ir::cut(task, &compiler.subject_of(&name), &merged.module, &request))?
+        {
             Ok(cut) => cut,
             Err(reason) => return refuse_all(reason),
         };
@@ -104,24 +128,34 @@ impl Work<'_> {
 
         let (back_end, mut optimised) = (BackEnd { task, compiler }, HashMap::new());
         let numbered = Vec::from_iter((1..).zip(&cut.shared));
-        for parts in task.map(&numbered, |(number, it)| back_end.optimise_together(&format!("{name}, part {number}"), it)) {
+        for parts in task
+            .map(&numbered, |(number, it)| back_end.optimise_together(&format!("{name}, part {number}"), it))
+        {
             optimised.extend(parts?.into_iter().map(|(own, part)| (own.digest(), part)));
         }
         let (mut modules, mut refused) = (Vec::new(), merge::Refused::new());
-        for (member, module) in merged.members.into_iter().zip(cut.units) {
+        for (&member, module) in part.members.iter().zip(cut.units) {
             match module {
-                Ok(own) => modules.push((member.unit, match optimised.get(&own.text.digest()) {
-                    Some(part) => UnitModule { names: [&part.names[..], &own.names].concat(), ..part.clone() },
-                    None => own,
-                })),
+                Ok(own) => modules.push((
+                    member.unit,
+                    match optimised.get(&own.text.digest()) {
+                        Some(part) => {
+                            UnitModule { names: [&part.names[..], &own.names].concat(), ..part.clone() }
+                        }
+                        None => own,
+                    },
+                )),
                 Err(reason) => refused.push((member, reason)),
             }
         }
         self.update(|done| done.routes.extend(modules.iter().map(|(unit, _)| (unit.place, Route::MERGED))));
         self.update(|done| done.warnings.push(merged.log));
 
-        back_end.run_short_jobs(&Vec::from_iter(modules.iter().map(|(unit, module)| (&*unit.pass.name, module))))?;
-        let finished = task.map(&modules, |(unit, module)| self.finish(unit, self.generate_code(unit, module)));
+        back_end.run_short_jobs(&Vec::from_iter(
+            modules.iter().map(|(unit, module)| (&*unit.pass.name, module)),
+        ))?;
+        let finished =
+            task.map(&modules, |(unit, module)| self.finish(unit, self.generate_code(unit, module)));
         finished.into_iter().collect::<Result<()>>()?;
         Ok(refused)
     }
@@ -137,7 +171,8 @@ impl Work<'_> {
     }
 
     fn generate_code(&self, unit: &Loaded, module: &UnitModule) -> Result<Object> {
-        let (object, log) = BackEnd { task: self.task, compiler: self.compiler }.object(&unit.pass.name, module)?;
+        let (object, log) =
+            BackEnd { task: self.task, compiler: self.compiler }.object(&unit.pass.name, module)?;
         self.update(|done| done.warnings.push(log));
         Ok(Ok(object))
     }
@@ -156,7 +191,8 @@ impl Work<'_> {
             (_, Some(_)) => "device code of",
             (_, None) => "host code of",
         };
-        let routes = units.iter().map(|(unit, reason)| (unit.place, sort::unmerged_route(reason, self.passes)));
+        let routes =
+            units.iter().map(|(unit, reason)| (unit.place, sort::unmerged_route(reason, self.passes)));
         self.update(|done| done.routes.extend(routes));
         let run_group = |group: &Vec<usize>| {
             let units = Vec::from_iter(group.iter().map(|&index| units[index].0));
@@ -170,7 +206,9 @@ impl Work<'_> {
                 }
                 Err(reason) => self.finish(unit, Ok(Err(reason.clone()))),
             };
-            task.map(&Vec::from_iter(units.iter().copied().zip(outcomes)), finish).into_iter().collect::<Result<()>>()
+            task.map(&Vec::from_iter(units.iter().copied().zip(outcomes)), finish)
+                .into_iter()
+                .collect::<Result<()>>()
         };
         // A batch is sized for one job on each pass. Its host passes soon end, so a target's can take a second job.
         let processes = if compiler.target.is_some() { task.engine().width().min(2) } else { 1 };
@@ -192,8 +230,8 @@ impl Work<'_> {
         Ok(())
     }
 
-    fn update(&self, change: impl FnOnce(&mut Computed)) {
-        change(&mut self.done.lock().unwrap_or_else(PoisonError::into_inner));
+    fn update<T>(&self, change: impl FnOnce(&mut Computed) -> T) -> T {
+        change(&mut self.done.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 

@@ -10,6 +10,7 @@ use toolchain::{
 
 use crate::{
     alone::passes::Passes,
+    fork::identity,
     member::{Compilers, Member},
     unit::short_hash,
     unit_pass::Merging,
@@ -35,11 +36,16 @@ pub struct DeviceSource<'a> {
 impl DeviceCompiler {
     /// `command` starts with the driver's absolute path, asks for device code only, and names no target or file.
     pub fn new(task: &Task, command: &[String], target: &Target) -> Result<Self> {
-        let rest = [&format!("--offload-arch={target}"), "-c", "-x", "hip", "/dev/null", "-o", OUTPUT].map(String::from);
+        let rest = [&format!("--offload-arch={target}"), "-c", "-x", "hip", "/dev/null", "-o", OUTPUT]
+            .map(String::from);
         let answer = driver::ask(task, &[command, &rest].concat())?;
-        let passes = Passes::recognise(&answer.jobs, Format::Plain, false).filter(|passes| passes.devices.len() == 1);
+        let passes =
+            Passes::recognise(&answer.jobs, Format::Plain, false).filter(|passes| passes.devices.len() == 1);
         let passes = passes.ok_or_else(|| {
-            Error::Unsupported(format!("`{}` compiles device code in steps that wavekiln does not know", command[0]))
+            Error::Unsupported(format!(
+                "`{}` compiles device code in steps that wavekiln does not know",
+                command[0]
+            ))
         })?;
         let compilers = Compilers::new(task, &passes, &Merging::Never(Cause::NoTemplates.into()))?;
         Ok(Self { passes, compilers, hip_version: answer.rocm.as_deref().and_then(rocm::hip_version) })
@@ -55,17 +61,25 @@ impl DeviceCompiler {
     pub fn compile(&self, task: &Task, sources: &[DeviceSource]) -> Result<Vec<Result<Blob>>> {
         let Ok(compilers) = &self.compilers else {
             let device = &self.passes.devices[0];
-            return Ok(task.map(sources, |it| Ok(device.compile_source(task, &it.input())?.file(OUTPUT)?.clone())));
+            return Ok(
+                task.map(sources, |it| Ok(device.compile_source(task, &it.input())?.file(OUTPUT)?.clone()))
+            );
         };
         let members = prepare(task, compilers, sources, true)?;
         let (compiled, _) = compilers.compile(task, &Vec::from_iter(&members))?;
-        Ok(members.iter().zip(compiled).map(|(member, it)| member.identify(&it.objects?[0])).collect())
+        Ok(members
+            .iter()
+            .zip(compiled)
+            .map(|(member, it)| identity::name_unit(&it.objects?[0], &member.input.cuid))
+            .collect())
     }
 
     /// For `--plan`: the way that each source takes unless a compiler fails.
     pub fn routes(&self, task: &Task, sources: &[DeviceSource]) -> Result<Vec<Route>> {
         match &self.compilers {
-            Ok(compilers) => compilers.routes(task, &Vec::from_iter(&prepare(task, compilers, sources, false)?)),
+            Ok(compilers) => {
+                compilers.routes(task, &Vec::from_iter(&prepare(task, compilers, sources, false)?))
+            }
             Err(reason) => Ok(vec![Route::alone(reason.clone()); sources.len()]),
         }
     }
@@ -75,8 +89,16 @@ impl DeviceCompiler {
     }
 }
 
-fn prepare(task: &Task, compilers: &Compilers, sources: &[DeviceSource], look_up: bool) -> Result<Vec<Member>> {
-    sources.iter().map(|source| compilers.prepare(task, source.input(), &source.text.bytes()?, look_up)).collect()
+fn prepare(
+    task: &Task,
+    compilers: &Compilers,
+    sources: &[DeviceSource],
+    look_up: bool,
+) -> Result<Vec<Member>> {
+    sources
+        .iter()
+        .map(|source| compilers.prepare(task, source.input(), &source.text.bytes()?, look_up))
+        .collect()
 }
 
 impl DeviceSource<'_> {

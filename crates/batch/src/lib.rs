@@ -16,6 +16,7 @@ mod device_compiler;
 mod fork;
 mod ir;
 mod launch;
+mod link;
 mod member;
 mod merge;
 mod plan;

@@ -11,10 +11,13 @@ use toolchain::{
 use crate::{
     alone::passes::{Device, Passes},
     compute::{Computed, compute},
-    fork::{identity, unless_it_fails},
+    fork::unless_it_fails,
     plan::flags,
     sort,
-    text::{flatten::flatten, split::Split},
+    text::{
+        flatten::flatten,
+        split::{HEAD, Split},
+    },
     unit_pass::{Compiler, Merging, PassResult, UnitPass},
     way::{Cause, Reason, Route},
 };
@@ -55,7 +58,13 @@ impl Compilers {
             each.push(Arc::new(Compiler::new(task, compile, Some(target), *prefetch, merging)?));
         }
         if let Some(host) = &passes.host {
-            each.push(Arc::new(Compiler::new(task, host, None, false, Merging::Never(Cause::HostCode.into()))?));
+            each.push(Arc::new(Compiler::new(
+                task,
+                host,
+                None,
+                false,
+                Merging::Never(Cause::HostCode.into()),
+            )?));
         }
         let obstacle = each.iter().find_map(|compiler| flags::against_forking(&compiler.plain_job));
         Ok(obstacle.map_or(Ok(Self { passes: passes.clone(), each }), Err))
@@ -67,17 +76,22 @@ impl Compilers {
 
     /// Reads the headers of a source that has this text. With `look_up`, the cache supplies the passes that it has.
     pub fn prepare(&self, task: &Task, input: Input, text: &[u8], look_up: bool) -> Result<Member> {
-        let (split, mut slots, mut header_warnings) = (Split::new(&input.path, text).map(Arc::new), Vec::new(), Vec::new());
+        let (split, mut slots, mut header_warnings) =
+            (Split::new(&input.path, text).map(Arc::new), Vec::new(), Vec::new());
         for compiler in &self.each {
             let flattened = match &split {
-                Ok(split) => unless_it_fails(flatten(task, plain(compiler, &input), split))?.map(|it| (split, it)),
+                Ok(split) => {
+                    unless_it_fails(flatten(task, plain(compiler, &input), split))?.map(|it| (split, it))
+                }
                 Err(reason) => Err(reason.clone()),
             };
             slots.push(match flattened {
                 Ok((split, outputs)) => {
                     let (name, headers) = (input.subject.clone(), outputs.file(OUTPUT)?.clone());
                     if !outputs.cached {
-                        header_warnings.push(outputs.log.replace(&split.head_path, &split.path));
+                        header_warnings.push(
+                            outputs.log.replace(&split.head_path, &split.path).replace(HEAD, &split.path),
+                        );
                     }
                     let pass = UnitPass { name, compiler: compiler.clone(), source: split.clone(), headers };
                     let known = if look_up { pass.look_up(task)? } else { None };
@@ -107,7 +121,8 @@ impl Compilers {
     /// Returns what each member got, and what the compilers printed.
     pub fn compile(&self, task: &Task, members: &[&Member]) -> Result<(Vec<Objects>, Vec<String>)> {
         let numbered = Vec::from_iter(self.each.iter().enumerate());
-        let computed = task.map(&numbered, |(index, compiler)| compute(task, compiler, &missing(members, *index)));
+        let computed =
+            task.map(&numbered, |(index, compiler)| compute(task, compiler, &missing(members, *index)));
         let (mut all, mut warnings) = (vec![Vec::new(); members.len()], Vec::new());
         for (index, computed) in computed.into_iter().enumerate() {
             let Computed { mut results, mut routes, warnings: printed } = computed?;
@@ -138,7 +153,11 @@ impl Compilers {
                     Err(reason) => reason,
                 };
                 let may_run = task.engine().keeps_going() || failed.get().is_none();
-                let ran = if may_run { self.compile_plainly(task, compiler, &member.input) } else { Err(Error::WithBatch) };
+                let ran = if may_run {
+                    self.compile_plainly(task, compiler, &member.input)
+                } else {
+                    Err(Error::WithBatch)
+                };
                 match ran {
                     Ok(outputs) => {
                         routes.push((!outputs.cached).then(|| Route::alone(reason.clone())));
@@ -158,7 +177,8 @@ impl Compilers {
         warnings.extend(logs.concat());
 
         // The compiler no longer sees the conditions that the preprocessor decided, and so not their warnings.
-        let is_new = |line: &str| line.contains("warning: ") && !warnings.iter().any(|log| log.contains(line));
+        let is_new =
+            |line: &str| line.contains("warning: ") && !warnings.iter().any(|log| log.contains(line));
         let from_headers = members.iter().flat_map(|member| &member.header_warnings);
         let from_headers = Vec::from_iter(from_headers.filter(|log| log.lines().any(is_new)).cloned());
         Ok((objects, [from_headers, warnings].concat()))
@@ -183,11 +203,6 @@ impl Member {
             Slot::Known(_) => None,
         }
     }
-
-    /// Gives one of its objects the id of its compilation unit.
-    pub fn identify(&self, object: &Blob) -> Result<Blob> {
-        identity::name_unit(object, &self.input.cuid)
-    }
 }
 
 fn missing<'a>(members: &[&'a Member], index: usize) -> Vec<&'a UnitPass> {
@@ -200,6 +215,7 @@ fn plain<'a>(compiler: &'a Compiler, input: &'a Input) -> Pass<'a> {
 
 /// A source's way is that of its slowest pass. Host code is always forked, which does not count.
 fn slowest(routes: Vec<Option<Route>>) -> Option<Route> {
-    let is_usual = |route: &Route| route.reason.as_ref().is_some_and(|reason| reason.cause == Cause::HostCode);
+    let is_usual =
+        |route: &Route| route.reason.as_ref().is_some_and(|reason| reason.cause == Cause::HostCode);
     routes.into_iter().flatten().rev().max_by_key(|route| (!is_usual(route), route.way))
 }

@@ -8,7 +8,7 @@ use toolchain::Result;
 use crate::{
     fork,
     merge::{self, Member},
-    text::{flatten::file_dependence, marker::quoted, pieces::Flattened},
+    text::{flatten::file_dependence, marker::quoted, pieces::Flattened, split::HEAD},
     unit_pass::{Compiler, Loaded, Merging, UnitPass},
     way::{Cause, Reason, Route},
 };
@@ -23,7 +23,7 @@ pub fn load<'a>(passes: &[&'a UnitPass]) -> Result<(Vec<Loaded<'a>>, Vec<(usize,
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let text = fork::unpack(&pass.headers)?;
-                let mut head = Flattened::parse(&text, &source.head_path);
+                let mut head = Flattened::parse(&text);
                 head.share_pieces(&mut known_pieces);
                 entry.insert((head, file_dependence(&text)))
             }
@@ -32,7 +32,7 @@ pub fn load<'a>(passes: &[&'a UnitPass]) -> Result<(Vec<Loaded<'a>>, Vec<(usize,
         let rest = [marker.into_bytes(), source.rest.bytes()?].concat();
         match head.1.clone().or_else(|| file_dependence(&rest)) {
             Some(mut reason) => {
-                if let Some((file, _)) = reason.place.as_mut().filter(|(file, _)| *file == source.head_path) {
+                if let Some((file, _)) = reason.place.as_mut().filter(|(file, _)| file == HEAD) {
                     file.clone_from(&source.path);
                 }
                 refused.push((place, reason));
@@ -47,7 +47,11 @@ pub fn load<'a>(passes: &[&'a UnitPass]) -> Result<(Vec<Loaded<'a>>, Vec<(usize,
 pub type Unmerged<'a> = (&'a Loaded<'a>, Reason);
 
 /// Returns the passes that may be merged, and the others. Only a pass's own text decides which it is.
-pub fn candidates<'a>(task: &Task, compiler: &Compiler, units: &'a [Loaded<'a>]) -> Result<(Vec<Member<'a>>, Vec<Unmerged<'a>>)> {
+pub fn candidates<'a>(
+    task: &Task,
+    compiler: &Compiler,
+    units: &'a [Loaded<'a>],
+) -> Result<(Vec<Member<'a>>, Vec<Unmerged<'a>>)> {
     if let Merging::Never(reason) = &compiler.merging {
         return Ok((Vec::new(), units.iter().map(|unit| (unit, reason.clone())).collect()));
     }

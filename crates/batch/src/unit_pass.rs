@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use amdgpu::Target;
-use engine::{Blob, Cost, Key, Outputs, Task};
+use engine::{Blob, Cost, Digest, Key, Outputs, Task};
 use toolchain::{
     Result,
     headers::SEARCH_OPTIONS,
     job::Job,
-    pass::{self, OUTPUT},
+    pass::{self, DEFINE_OPTIONS, OUTPUT},
 };
 
 use crate::{
+    fork::identity,
     text::{pieces::Text, split::Split},
     way::Reason,
 };
@@ -30,6 +31,7 @@ pub struct Compiler {
     pub patches_prefetches: bool,
     pub merging: Merging,
     key: Key,
+    key_without_defines: Key,
 }
 
 #[derive(Clone, Debug)]
@@ -41,15 +43,27 @@ pub enum Merging {
 }
 
 impl Compiler {
-    pub fn new(task: &Task, plain_job: &Job, target: Option<&Target>, patches_prefetches: bool, merging: Merging) -> Result<Self> {
+    pub fn new(
+        task: &Task,
+        plain_job: &Job,
+        target: Option<&Target>,
+        patches_prefetches: bool,
+        merging: Merging,
+    ) -> Result<Self> {
         let job = plain_job.clone().without_options(&FOR_HEADERS).without_options(&SEARCH_OPTIONS.concat());
         let job = job.without(&["-cuid=", "-sys-header-deps", "-MP"]);
-        let key = task
-            .key(&crate::fork::identity::anonymous(&job).writing(OUTPUT).action("", "", Cost::default()))?
-            .with("wavekiln", toolchain::own_code(task)?)
-            .with("patching prefetches", patches_prefetches)
-            .with("what is shared", format!("{merging:?}"));
-        Ok(Self { plain_job: plain_job.clone(), job, target: target.cloned(), patches_prefetches, merging, key })
+        let key_of = |job: &Job| -> Result<Key> {
+            let action = identity::anonymous(job).writing(OUTPUT).action("", "", Cost::default());
+            Ok(task
+                .key(&action)?
+                .with("wavekiln", toolchain::own_code(task)?)
+                .with("patching prefetches", patches_prefetches)
+                .with("what is shared", format!("{merging:?}")))
+        };
+        let (key, key_without_defines) =
+            (key_of(&job)?, key_of(&job.clone().without_options(&DEFINE_OPTIONS))?);
+        let (plain_job, target) = (plain_job.clone(), target.cloned());
+        Ok(Self { plain_job, job, target, patches_prefetches, merging, key, key_without_defines })
     }
 
     pub fn subject_of(&self, name: &str) -> String {
@@ -79,7 +93,8 @@ pub type PassResult = std::result::Result<Blob, Reason>;
 impl UnitPass {
     fn key(&self) -> Key {
         let key = self.compiler.key.clone().with("the name of the source", &self.source.path);
-        key.with("the text of its headers", self.headers.digest()).with("the source", self.source.rest.digest())
+        key.with("the text of its headers", self.headers.digest())
+            .with("the source", self.source.rest.digest())
     }
 
     pub fn look_up(&self, task: &Task) -> Result<Option<PassResult>> {
@@ -88,13 +103,35 @@ impl UnitPass {
 
     /// Returns the result as the cache has it.
     pub fn store(&self, task: &Task, result: PassResult) -> Result<PassResult> {
-        let label = format!("{} {}", pass::kind(self.compiler.target.as_ref()), self.compiler.subject_of(&self.name));
-        let (label, file) = match result {
-            Ok(object) => (Some(label), (OUTPUT, object)),
-            Err(reason) => (None, (REFUSAL, Blob::new(serde_json::to_vec(&reason)?))),
-        };
-        decode(&task.memo::<engine::Error>(label.as_deref(), &self.key(), |_| Ok(Outputs::from_files([file])))?)
+        let label =
+            format!("{} {}", pass::kind(self.compiler.target.as_ref()), self.compiler.subject_of(&self.name));
+        store(task, result.is_ok().then_some(&label), &self.key(), result)
     }
+
+    /// CK's defines change with the list of targets, though most leave a given pass's text as it was. So an object is
+    /// also filed under the digest of its expanded text, where that is known.
+    fn key_by_expanded_text(&self, text: Digest) -> Key {
+        let key = self.compiler.key_without_defines.clone().with("the name of the source", &self.source.path);
+        key.with("the expanded text", text).private()
+    }
+
+    /// Files what it finds under the pass's own key too.
+    pub fn look_up_by_expanded_text(&self, task: &Task, text: Digest) -> Result<Option<PassResult>> {
+        let found = task.cached(&self.key_by_expanded_text(text))?;
+        found.map(|outputs| store(task, None, &self.key(), decode(&outputs)?)).transpose()
+    }
+
+    pub fn store_by_expanded_text(&self, task: &Task, text: Digest, object: &Blob) -> Result<()> {
+        store(task, None, &self.key_by_expanded_text(text), Ok(object.clone())).map(drop)
+    }
+}
+
+fn store(task: &Task, label: Option<&String>, key: &Key, result: PassResult) -> Result<PassResult> {
+    let file = match result {
+        Ok(object) => (OUTPUT, object),
+        Err(reason) => (REFUSAL, Blob::new(serde_json::to_vec(&reason)?)),
+    };
+    decode(&task.memo::<engine::Error>(label.map(String::as_str), key, |_| Ok(Outputs::from_files([file])))?)
 }
 
 fn decode(outputs: &Outputs) -> Result<PassResult> {

@@ -100,8 +100,14 @@ impl From<Cause> for Reason {
 impl Rule {
     /// Always true in the product. The tests leave each rule out in turn, to show that they would notice.
     pub(crate) fn applies(self) -> bool {
-        !cfg!(feature = "waive-rules")
-            || std::env::var("WAVEKILN_WAIVED_RULE").ok() != Some(format!("{self:?}"))
+        Self::waiver().is_none_or(|(_, rule)| rule != format!("{self:?}"))
+    }
+
+    /// The environment variable that leaves a rule out, with its value.
+    pub(crate) fn waiver() -> Option<(String, String)> {
+        const VARIABLE: &str = "WAVEKILN_WAIVED_RULE";
+        let rule = if cfg!(feature = "waive-rules") { std::env::var(VARIABLE).ok() } else { None };
+        rule.map(|rule| (VARIABLE.to_owned(), rule))
     }
 
     /// The refusal of something that breaks this rule. `describe` adds the place and the name.

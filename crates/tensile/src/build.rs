@@ -32,7 +32,11 @@ pub struct Summary {
 type Files = BTreeMap<String, Blob>;
 
 /// The way that each file of HIP kernels would take through the compiler.
-pub fn routes(engine: &Engine, request: &Request, warn: &dyn Fn(&str)) -> Result<Vec<(String, batch::Route)>> {
+pub fn routes(
+    engine: &Engine,
+    request: &Request,
+    warn: &dyn Fn(&str),
+) -> Result<Vec<(String, batch::Route)>> {
     let task = engine.task();
     let (generator, targets) = prepare::generator(&task, request, warn)?;
     let plan = prepare::plan(&task, request, &generator, &targets, warn)?;

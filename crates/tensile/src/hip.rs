@@ -159,9 +159,17 @@ impl<'a, 'e> Hip<'a, 'e> {
         Ok(all_of(routes)?.concat())
     }
 
-    fn sources<'n>(&self, task: &Task, names: impl Iterator<Item = &'n str>) -> Result<Vec<DeviceSource<'n>>> {
+    fn sources<'n>(
+        &self,
+        task: &Task,
+        names: impl Iterator<Item = &'n str>,
+    ) -> Result<Vec<DeviceSource<'n>>> {
         let source = |name| {
-            Ok(DeviceSource { name, text: self.source(task, name)?, estimate: estimate([&self.plan.compiled[name]]) })
+            Ok(DeviceSource {
+                name,
+                text: self.source(task, name)?,
+                estimate: estimate([&self.plan.compiled[name]]),
+            })
         };
         names.map(source).collect()
     }

@@ -50,13 +50,7 @@ pub fn refinement(task: &Task) -> Result<String> {
 }
 
 /// Replaces the text among the outputs of a [`printing`] job by the object that the job would have written.
-pub fn assemble(
-    task: &Task,
-    job: &Job,
-    subject: &str,
-    name: &str,
-    mut outputs: Outputs,
-) -> Result<Outputs> {
+pub fn assemble(task: &Task, job: &Job, subject: &str, name: &str, mut outputs: Outputs) -> Result<Outputs> {
     let object = assemble::run(task, job, subject, annotate(subject, outputs.file(name)?)?)?;
     outputs.files.insert(name.to_owned(), object);
     Ok(outputs)

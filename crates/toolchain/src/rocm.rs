@@ -63,12 +63,7 @@ impl Search {
         self.folder_of_library("ocml", rocm, compiler)
     }
 
-    pub fn folder_of_library(
-        &self,
-        name: &str,
-        rocm: Option<&Path>,
-        compiler: &Path,
-    ) -> Result<PathBuf> {
+    pub fn folder_of_library(&self, name: &str, rocm: Option<&Path>, compiler: &Path) -> Result<PathBuf> {
         let mut folders = Vec::from_iter(self.device_libraries.clone());
         if folders.is_empty() {
             let prefixes = ["", "lib/llvm", "llvm", "lib64", "lib", "lib/x86_64-linux-gnu"];

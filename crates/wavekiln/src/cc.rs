@@ -8,8 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use engine::{Mode, Roots};
 use batch::{Cause, Launch, Route};
+use engine::{Mode, Roots};
 
 use crate::{
     Exit, cmake,

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use amdgpu::bundle::Format;
 use anyhow::Result;
+use batch::Flags;
 use engine::Roots;
-use batch::{Flags};
 use toolchain::{Linker, Toolchain};
 
 use crate::{

@@ -7,9 +7,9 @@ use std::{
 
 use amdgpu::Target;
 use anyhow::{Context, Result};
-use engine::Roots;
 use batch::{Batching, CodeChanges};
-use toolchain::{Search};
+use engine::Roots;
+use toolchain::Search;
 
 use crate::{remote::RemoteOptions, size};
 

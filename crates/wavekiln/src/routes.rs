@@ -57,7 +57,8 @@ impl Routes {
         let all = self.sorted();
         let mut slowed = BTreeMap::<(Way, Cause), Vec<&(String, Route)>>::new();
         for source in &all {
-            let is_avoidable = |cause| !matches!(cause, Cause::BatchOfOne | Cause::NoCompany | Cause::HostCode);
+            let is_avoidable =
+                |cause| !matches!(cause, Cause::BatchOfOne | Cause::NoCompany | Cause::HostCode);
             if let Some(reason) = source.1.reason.as_ref().filter(|reason| is_avoidable(reason.cause)) {
                 slowed.entry((source.1.way, reason.cause)).or_default().push(source);
             }

@@ -8,8 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use engine::{Blob, Engine, Goal, Jobserver, Roots, Task};
 use batch::{Batch, Batching, Flags, Unit};
+use engine::{Blob, Engine, Goal, Jobserver, Roots, Task};
 use toolchain::{Source, Toolchain};
 
 use crate::{
@@ -70,7 +70,13 @@ impl Session {
             listener: Box::new(move |event| listener.on_event(event)),
         })?;
         engine.stop_on_signals()?;
-        Ok(Self { engine, console, stamp: options.stamp.clone(), only_plans: options.plan, routes: Routes::default() })
+        Ok(Self {
+            engine,
+            console,
+            stamp: options.stamp.clone(),
+            only_plans: options.plan,
+            routes: Routes::default(),
+        })
     }
 
     /// Runs `build`, then tidies the cache.
@@ -136,7 +142,8 @@ impl Session {
     }
 
     pub fn plan(&self, driver: &[String], units: Vec<Unit>, batching: &Batching) -> Result<Vec<Goal<Batch>>> {
-        let (task, batching) = (self.engine.task(), Batching { ignore_cache: self.only_plans, ..batching.clone() });
+        let (task, batching) =
+            (self.engine.task(), Batching { ignore_cache: self.only_plans, ..batching.clone() });
         let (batches, notes) = batch::plan(&task, driver, units, &batching)?;
         notes.iter().for_each(|note| self.console.line_once(note));
         if self.only_plans {

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, process::ExitCode};
 
-use differential::{Options, Report, Result, generate, run_cases, run_seeds};
+use differential::{Options, Report, Result, generate, run, run_cases};
 
 const USAGE: &str = "\
 Compare `wavekiln lib` with one plain compile for each source; exit 1 if they differ
@@ -11,6 +11,7 @@ Usage: differential --wavekiln PATH (--seeds FROM..TO | --cases) [OPTION...] [--
        differential --show SEED
 
   --seeds FROM..TO   Generated sets, without TO; a single seed also works
+  --feature START    Of those, only the sets with a feature whose name starts so
   --cases            The fixed sets
   --jobs N           Sets to compare at once [default: 1]
   --plain-cache DIR  Keep the plain side's results there
@@ -30,6 +31,7 @@ enum Task {
 struct Arguments {
     task: Task,
     options: Options,
+    feature: String,
     plain_only: bool,
     verbose: bool,
 }
@@ -41,7 +43,7 @@ fn main() -> ExitCode {
     })
 }
 
-fn execute(Arguments { task, mut options, plain_only, verbose }: Arguments) -> Result<ExitCode> {
+fn execute(Arguments { task, mut options, feature, plain_only, verbose }: Arguments) -> Result<ExitCode> {
     if plain_only {
         options.wavekiln = None;
     }
@@ -60,7 +62,14 @@ fn execute(Arguments { task, mut options, plain_only, verbose }: Arguments) -> R
             return Ok(ExitCode::SUCCESS);
         }
         _ if options.wavekiln.is_none() && !plain_only => return Err("`--wavekiln` is missing".into()),
-        Task::Seeds(seeds) => run_seeds(seeds, &options, print)?,
+        Task::Seeds(seeds) => {
+            let sets = seeds.map(|seed| (seed.to_string(), generate(seed)));
+            run(
+                sets.filter(|(_, set)| set.features.iter().any(|it| it.starts_with(&feature))),
+                &options,
+                print,
+            )?
+        }
         Task::Cases => run_cases(&options, print)?,
     };
     println!("{totals}");
@@ -69,12 +78,14 @@ fn execute(Arguments { task, mut options, plain_only, verbose }: Arguments) -> R
 
 fn parse() -> Result<Arguments> {
     let (mut task, mut options, mut plain_only, mut verbose) = (None, Options::default(), false, false);
+    let mut feature = String::new();
     let mut words = std::env::args().skip(1);
     while let Some(word) = words.next() {
         let mut value = || words.next().ok_or(format!("`{word}` needs a value"));
         match word.as_str() {
             "--wavekiln" => options.wavekiln = Some(value()?.into()),
             "--seeds" => task = Some(Task::Seeds(seeds(&value()?)?)),
+            "--feature" => feature = value()?,
             "--cases" => task = Some(Task::Cases),
             "--show" => task = Some(Task::Show(number(&value()?)?)),
             "--help" | "-h" => task = Some(Task::Help),
@@ -89,7 +100,7 @@ fn parse() -> Result<Arguments> {
         }
     }
     let task = task.ok_or("give `--seeds`, `--cases` or `--show`; see `--help`")?;
-    Ok(Arguments { task, options, plain_only, verbose })
+    Ok(Arguments { task, options, feature, plain_only, verbose })
 }
 
 fn seeds(text: &str) -> Result<Range<u64>> {

@@ -10,7 +10,9 @@ const SECTIONS: [&[u8]; 2] = [b".debug_str", b".debug_line_str"];
 /// Overwrites the string `old` with `new`, which is no longer. Zeros fill the rest, so every offset stays valid.
 pub fn shorten_debug_string(object: &[u8], old: &str, new: &str) -> Result<Vec<u8>> {
     if new.len() > old.len() {
-        return Err(Error::Unsupported(format!("`{new}` is too long for its place in the debug information")));
+        return Err(Error::Unsupported(format!(
+            "`{new}` is too long for its place in the debug information"
+        )));
     }
     let elf = Elf::parse(object)?;
     let mut output = Relocatable::new(&elf)?;

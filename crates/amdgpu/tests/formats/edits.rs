@@ -1,4 +1,4 @@
-use amdgpu::{CodeObject, edit};
+use amdgpu::edit;
 use proptest::prelude::*;
 
 use crate::support::{HIP, Lab, assert_error, corrupted, seeded};
@@ -39,7 +39,10 @@ fn a_shortened_debug_string_leaves_the_others_in_place() {
     let lab = Lab::new();
     lab.write("object.o", lab.compile(&source("a_long_placeholder"), "gfx942 -g"));
     let before = lab.run("llvm-dwarfdump object.o");
-    lab.write("object.o", edit::shorten_debug_string(&lab.read("object.o"), "a_long_placeholder", "k").unwrap());
+    lab.write(
+        "object.o",
+        edit::shorten_debug_string(&lab.read("object.o"), "a_long_placeholder", "k").unwrap(),
+    );
     assert!(before.contains("\"a_long_placeholder\""));
     assert_eq!(lab.run("llvm-dwarfdump object.o"), before.replace("\"a_long_placeholder\"", "\"k\""));
 }

@@ -4,7 +4,7 @@
 //! placeholder instead, which is replaced in its object afterwards, so that each pass is cached by itself.
 
 use amdgpu::{Target, bundle::Format};
-use engine::{Blob, Cost, Key, Outputs, Task};
+use engine::{Action, Blob, Cost, Key, Outputs, Task};
 
 use toolchain::{
     Result,
@@ -52,8 +52,11 @@ impl Passes {
             [bundler, host] if host.has("-emit-obj") => (bundler, Some(host)),
             _ => return None,
         };
-        let known = ["-type=o", "-bundle-align=4096", "-targets=", "-input=", "-output=", "--compress", "-compress"];
-        if bundler.clone().without(&known).args.len() > 1 || bundler.find(&["--compression", "-compression"]).is_some() {
+        let known =
+            ["-type=o", "-bundle-align=4096", "-targets=", "-input=", "-output=", "--compress", "-compress"];
+        if bundler.clone().without(&known).args.len() > 1
+            || bundler.find(&["--compression", "-compression"]).is_some()
+        {
             return None;
         }
         let ids = bundler.find(&["-targets="])?.split(',').skip(1);
@@ -101,12 +104,7 @@ impl Passes {
 
     pub fn compile(&self, task: &Task, input: &Input) -> Result<Object> {
         let (host, devices) = task.join(
-            || {
-                self.host
-                    .as_ref()
-                    .map(|host| Pass { input, job: host, target: None }.run(task))
-                    .transpose()
-            },
+            || self.host.as_ref().map(|host| Pass { input, job: host, target: None }.run(task)).transpose(),
             || {
                 task.map(&self.devices, |device| -> Result<_> {
                     let mut compiled = device.compile_source(task, input)?;
@@ -134,8 +132,7 @@ impl Passes {
             .zip(&contents)
             .map(|(device, bytes)| (device.target.clone(), bytes.as_slice()))
             .collect();
-        let fat_binary =
-            amdgpu::bundle::write(&entries, self.format)?;
+        let fat_binary = amdgpu::bundle::write(&entries, self.format)?;
         Ok(Blob::new(match host {
             Some(host) => amdgpu::edit::embed_fat_binary(&host.bytes()?, &fat_binary)?,
             None => fat_binary,
@@ -148,7 +145,7 @@ pub(crate) fn is_compressing(job: &Job) -> bool {
     job.has("--compress") || job.has("-compress")
 }
 
-const DEVICE_OBJECT: &str = "0.o";
+pub(crate) const DEVICE_OBJECT: &str = "0.o";
 
 impl Device {
     pub fn compile_source(&self, task: &Task, input: &Input) -> Result<Outputs> {
@@ -171,9 +168,14 @@ impl Device {
 
     /// Links a relocatable object into a code object.
     pub fn link(&self, task: &Task, name: &str, object: &Blob) -> Result<Outputs> {
+        let action = self.link_action(name, object);
+        if self.prefetch { prefetch::link(task, &action) } else { Ok(task.run(&action)?) }
+    }
+
+    pub fn link_action(&self, name: &str, object: &Blob) -> Action {
         let job = self.link.clone().with(["--threads=1"]);
         let mut action = job.action("device link", subject(name, Some(&self.target)), Cost::new(0.02, 80));
         action.inputs.insert(DEVICE_OBJECT.to_owned(), object.clone());
-        if self.prefetch { prefetch::link(task, &action) } else { Ok(task.run(&action)?) }
+        action
     }
 }

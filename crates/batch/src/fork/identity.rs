@@ -20,14 +20,16 @@ fn debug_name() -> String {
 }
 
 pub fn anonymous(job: &Job) -> Job {
-    let job = job.clone().without(&["-cuid="]).reading("hip", FILE_NAME).without_options(&["-main-file-name"]);
+    let job =
+        job.clone().without(&["-cuid="]).reading("hip", FILE_NAME).without_options(&["-main-file-name"]);
     job.with([format!("-cuid={CUID}"), "-main-file-name".to_owned(), debug_name()])
 }
 
 /// Gives `object`, which `job` made, the name of the source at `path`.
 pub fn name_file(object: &[u8], job: &Job, path: &str) -> Result<std::result::Result<Blob, Reason>> {
     let name = path.rsplit('/').next().unwrap_or(path);
-    let as_identifier = |byte: u8| if byte.is_ascii_alphanumeric() || byte == b'.' { char::from(byte) } else { '_' };
+    let as_identifier =
+        |byte: u8| if byte.is_ascii_alphanumeric() || byte == b'.' { char::from(byte) } else { '_' };
     let in_symbols = String::from_iter(name.bytes().map(as_identifier));
     let mut object = amdgpu::edit::rename(object, |symbol| match symbol {
         FILE_NAME => Some(name.to_owned()),
@@ -45,7 +47,8 @@ pub fn name_file(object: &[u8], job: &Job, path: &str) -> Result<std::result::Re
 
 /// `path` after the job's prefix maps, of which the last that fits wins.
 fn debug_path(job: &Job, path: &str) -> String {
-    let maps = job.args.iter().rev().filter_map(|arg| arg.strip_prefix("-fdebug-prefix-map=")?.split_once('='));
+    let maps =
+        job.args.iter().rev().filter_map(|arg| arg.strip_prefix("-fdebug-prefix-map=")?.split_once('='));
     let mapped = maps.into_iter().find_map(|(old, new)| Some(format!("{new}{}", path.strip_prefix(old)?)));
     mapped.unwrap_or_else(|| path.to_owned())
 }

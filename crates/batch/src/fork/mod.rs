@@ -5,6 +5,7 @@
 //! is the same for every unit, and [`identity`] then makes it the unit's own.
 
 pub mod identity;
+pub mod short_jobs;
 mod tree;
 
 use std::collections::BTreeMap;
@@ -143,29 +144,25 @@ impl Forking<'_> {
     }
 }
 
-/// Runs a compiler once and forks it for each of `inputs`. `action` gives the action for the names of an input and
-/// an output. `None` for an input whose process was killed.
-pub fn run_on_each(
-    task: &Task,
-    inputs: &[&Blob],
-    action: impl FnOnce(&str, &str) -> Action,
-) -> Result<Vec<Option<Outcome>>> {
-    let nodes = Vec::from_iter((0..inputs.len()).map(|number| format!("{ROOT}.{number}")));
-    let files = nodes.iter().cloned().zip(inputs.iter().copied().cloned()).collect();
-    let outputs = run_tree(task, action(ROOT, "-"), files, inputs.len())?.unwrap_or_default();
-    nodes.iter().map(|node| read_leaf(&outputs, node)).collect()
-}
-
 /// `None` if the whole process failed, as when the library cannot be loaded.
-fn run_tree(task: &Task, mut action: Action, files: BTreeMap<String, Blob>, leaves: usize) -> Result<Option<Outputs>> {
+fn run_tree(
+    task: &Task,
+    mut action: Action,
+    files: BTreeMap<String, Blob>,
+    leaves: usize,
+) -> Result<Option<Outputs>> {
     action.inputs.extend(files);
-    action.inputs.insert(LIBRARY.to_owned(), Blob::new(*include_bytes!(concat!(env!("OUT_DIR"), "/fork.so"))));
+    action
+        .inputs
+        .insert(LIBRARY.to_owned(), Blob::new(*include_bytes!(concat!(env!("OUT_DIR"), "/fork.so"))));
     action.estimate.seconds *= leaves as f64;
     let action = Action { outputs: vec![OUT.to_owned()], preload: Some(LIBRARY), ..action };
     match unless_it_fails(task.execute(&action).map_err(Error::from))? {
         Ok(outputs) => Ok(Some(outputs)),
         Err(reason) => {
-            task.engine().warn(&format!("the compiler could not be forked, so each source reads its own headers: {reason}"));
+            task.engine().warn(&format!(
+                "the compiler could not be forked, so each source reads its own headers: {reason}"
+            ));
             Ok(None)
         }
     }

@@ -65,7 +65,9 @@ impl Tree {
             for &member in members {
                 let pairs = piece.includers.iter().zip(&texts[member][at].includers);
                 let differing = pairs.filter(|(shown, own)| shown != own);
-                self.leaves[member].includers.extend(differing.map(|(shown, own)| (shown.clone(), own.clone())));
+                self.leaves[member]
+                    .includers
+                    .extend(differing.map(|(shown, own)| (shown.clone(), own.clone())));
             }
         }
 
@@ -77,7 +79,8 @@ impl Tree {
         self.add(&format!("\n{}#include \"{node}\"\n", "#endif\n".repeat(open)));
         for (number, branch) in branches.values().enumerate() {
             let (child, keyword) = (format!("{node}.{number}"), if number == 0 { "if" } else { "elif" });
-            self.files.insert(child.clone(), Blob::new(format!("#undef {BRANCH}\n#define {BRANCH} {number}\n")));
+            self.files
+                .insert(child.clone(), Blob::new(format!("#undef {BRANCH}\n#define {BRANCH} {number}\n")));
             self.add(&format!("#{keyword} {BRANCH} == {number}\n{}", "#if 1\n".repeat(open)));
             self.write(&child, texts, branch, end);
         }

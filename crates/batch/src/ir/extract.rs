@@ -124,7 +124,8 @@ impl<'m, 't> Extract<'m, 't> {
 
     /// The symbol of a function or variable in the text.
     pub fn symbol(&self, id: Id) -> Cow<'_, str> {
-        self.placeholder(id).map_or_else(|| restored(self.module.entity(id).symbol()), |name| name[1..].into())
+        self.placeholder(id)
+            .map_or_else(|| restored(self.module.entity(id).symbol()), |name| name[1..].into())
     }
 
     /// For [`super::Names`]: each placeholder that can reach a symbol table, with what `name` calls it.
@@ -194,7 +195,9 @@ impl<'m, 't> Extract<'m, 't> {
         // Writing to a vector cannot fail.
         let _ = write!(text, "[{} x ptr] [", kept.len());
         let references = self.module.references(list);
-        let elements = kept.iter().filter_map(|&(_, id)| Some((id, references.iter().find(|it| it.target == Some(id))?)));
+        let elements = kept
+            .iter()
+            .filter_map(|&(_, id)| Some((id, references.iter().find(|it| it.target == Some(id))?)));
         for (number, (id, reference)) in elements.enumerate() {
             text.extend((number > 0).then_some(b','));
             let before = source[..reference.start as usize].rsplit(is_separator).next().unwrap_or_default();

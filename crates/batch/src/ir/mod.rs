@@ -17,8 +17,10 @@ pub use roots::Roots;
 pub use step::{Request, STEP_COMMAND, run_step};
 use toolchain::{Result, job::Job, rocm::SELF_ROOT};
 
-use crate::way::Reason;
+use crate::way::{Reason, Rule};
 
+/// Each names a device library, which the front end links into its module.
+pub const LIBRARY_OPTIONS: [&str; 2] = ["-mlink-builtin-bitcode", "-mlink-bitcode-file"];
 /// IR text packs to about a fiftieth.
 const PACKING: u64 = 50;
 
@@ -75,6 +77,7 @@ pub fn cut(task: &Task, subject: &str, module: &Blob, request: &Request) -> Resu
             (step::REQUEST.to_owned(), Blob::new(serde_json::to_vec(request)?)),
         ]
         .into(),
+        env: Rule::waiver().into_iter().collect(),
         reads: vec![program],
         outputs: vec![step::OUT.to_owned()],
         intermediate: Some(step::IR_ENDING),
@@ -88,7 +91,9 @@ pub fn cut(task: &Task, subject: &str, module: &Blob, request: &Request) -> Resu
     let mut cut = Cut::default();
     for unit in reply.units {
         cut.units.push(match unit {
-            Ok(files) => Ok(UnitModule { text: file(&files.text)?, names: vec![file(&files.names)?], is_optimised }),
+            Ok(files) => {
+                Ok(UnitModule { text: file(&files.text)?, names: vec![file(&files.names)?], is_optimised })
+            }
             Err(reason) => Err(reason),
         });
     }

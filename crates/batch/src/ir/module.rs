@@ -104,7 +104,8 @@ impl<'t> Module<'t> {
     pub fn own_comdat(&self, id: Id) -> Option<Id> {
         let entity = self.entity(id);
         let is_own = |&comdat: &Id| {
-            self.entity(comdat).kind == Kind::Comdat && self.entity(comdat).name[1..] == entity.name[1..]
+            self.entity(comdat).kind == Kind::Comdat
+                && self.entity(comdat).name.get(1..) == entity.name.get(1..)
         };
         self.targets(id).next().filter(is_own)
     }
@@ -220,8 +221,7 @@ impl<'t> Entity<'t> {
 
     /// Whether it must be in the object even when nothing there uses it.
     pub fn is_exported(&self) -> bool {
-        let discardable =
-            ["private", "internal", "linkonce", "linkonce_odr", "available_externally"];
+        let discardable = ["private", "internal", "linkonce", "linkonce_odr", "available_externally"];
         self.is_defined() && (self.is_kernel() || !self.has_keyword(&discardable))
     }
 

@@ -26,10 +26,11 @@ impl<'t> Names<'t> {
         let mut rest = text;
         while let Some(at) = rest.find(PREFIX) {
             let end = at + PREFIX.len() + 1 + DIGITS;
-            let (replacement, resume) = match rest.get(at..end).and_then(|placeholder| self.0.get(placeholder)) {
-                Some(real) => (*real, end),
-                None => (PREFIX, at + PREFIX.len()),
-            };
+            let (replacement, resume) =
+                match rest.get(at..end).and_then(|placeholder| self.0.get(placeholder)) {
+                    Some(real) => (*real, end),
+                    None => (PREFIX, at + PREFIX.len()),
+                };
             restored.extend([&rest[..at], replacement]);
             rest = &rest[resume..];
         }

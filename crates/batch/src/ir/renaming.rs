@@ -25,7 +25,8 @@ pub fn restored(text: &str) -> Cow<'_, str> {
     let (mut done, mut rest) = (String::new(), text);
     while let Some(at) = memchr::memmem::find(rest.as_bytes(), MARK.as_bytes())
         && let Some((_, length, after)) = parse(&rest[at + MARK.len()..])
-        && let Some((before, name)) = at.checked_sub(length).and_then(|start| rest[..at].split_at_checked(start))
+        && let Some((before, name)) =
+            at.checked_sub(length).and_then(|start| rest[..at].split_at_checked(start))
     {
         let renamed_length = rest.len() - after.len() - before.len();
         match before.strip_suffix(&renamed_length.to_string()) {

@@ -18,7 +18,7 @@ const CONSTANT_METADATA: [&str; 5] =
     ["llvm.module.flags", "llvm.ident", "llvm.commandline", "llvm.errno.tbaa", "opencl.ocl.version"];
 
 /// By symbol.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Roots {
     /// In the module's order, which is the order in which the optimiser visits them.
     pub(super) kernels: Vec<String>,
@@ -93,7 +93,9 @@ impl<'m, 't> Ownership<'m, 't> {
             match entity.kind {
                 Kind::NamedMetadata => !CONSTANT_METADATA.contains(&entity.symbol()),
                 // A list of start-up code has every member's, and a private name is only a number.
-                _ if ownership.all.contains(&id) => !claimed.contains(&id) || entity.has_keyword(&["appending", "private"]),
+                _ if ownership.all.contains(&id) => {
+                    !claimed.contains(&id) || entity.has_keyword(&["appending", "private"])
+                }
                 _ => false,
             }
         };
@@ -104,7 +106,10 @@ impl<'m, 't> Ownership<'m, 't> {
     }
 
     fn find(&self, member: usize, symbol: &str) -> Option<Id> {
-        [Some(member), None].iter().find_map(|&owner| self.by_symbol.get(&(symbol.to_owned(), owner))).copied()
+        [Some(member), None]
+            .iter()
+            .find_map(|&owner| self.by_symbol.get(&(symbol.to_owned(), owner)))
+            .copied()
     }
 
     pub fn extract(&self, member: usize, roots: &Roots) -> Result<Extract<'m, 't>, Reason> {
@@ -114,7 +119,9 @@ impl<'m, 't> Ownership<'m, 't> {
         }
         let mut selection = roots.select(module, |symbol| self.find(member, symbol));
         if !Rule::OwnRoots.applies() {
-            selection.roots.extend(module.ids().filter(|&id| self.all.contains(&id) && module.entity(id).is_kernel()));
+            selection
+                .roots
+                .extend(module.ids().filter(|&id| self.all.contains(&id) && module.entity(id).is_kernel()));
         }
         let own = HashSet::from_iter(selection.ids());
         let extract = Extract::of(module, selection);

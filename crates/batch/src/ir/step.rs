@@ -26,7 +26,10 @@ const FUNCTIONS_PER_SHARED_MODULE: usize = 40_000;
 pub enum Request {
     /// The module is one unit's.
     Single,
-    Merged { members: Vec<Roots>, share_optimiser: bool },
+    Merged {
+        members: Vec<Roots>,
+        share_optimiser: bool,
+    },
     /// A shared optimiser wrote the module, and may have dropped some of these roots.
     Optimised(Vec<Roots>),
 }
@@ -67,7 +70,8 @@ fn cut_merged(module: &Module, members: &[Roots], share_optimiser: bool) -> Resu
     let (mut reply, mut seen) = (Reply::default(), HashSet::default());
     let (mut sharing, mut functions) = (Vec::new(), HashSet::default());
     for (member, roots) in members.iter().enumerate() {
-        let extract = match ownership.as_ref().map_err(Reason::clone).and_then(|it| it.extract(member, roots)) {
+        let extract = match ownership.as_ref().map_err(Reason::clone).and_then(|it| it.extract(member, roots))
+        {
             Ok(extract) => extract,
             Err(reason) => {
                 reply.units.push(Err(reason));
@@ -76,7 +80,8 @@ fn cut_merged(module: &Module, members: &[Roots], share_optimiser: bool) -> Resu
         };
         let files = write_unit(&extract)?;
         if share_optimiser && seen.insert(files.text.clone()) {
-            functions.extend(extract.entities().filter(|(_, it)| it.kind == Kind::Function).map(|(id, _)| id));
+            functions
+                .extend(extract.entities().filter(|(_, it)| it.kind == Kind::Function).map(|(id, _)| id));
             sharing.push((files.text.clone(), extract));
             if functions.len() > FUNCTIONS_PER_SHARED_MODULE {
                 reply.shared.push(write_shared(module, std::mem::take(&mut sharing))?);
@@ -92,7 +97,10 @@ fn cut_merged(module: &Module, members: &[Roots], share_optimiser: bool) -> Resu
 }
 
 fn write_unit(extract: &Extract) -> Result<Files> {
-    Ok(Files { text: write(&extract.text(), IR_ENDING)?, names: write(extract.real_names().as_bytes(), ".names")? })
+    Ok(Files {
+        text: write(&extract.text(), IR_ENDING)?,
+        names: write(extract.real_names().as_bytes(), ".names")?,
+    })
 }
 
 /// `members` are the files of some units' own modules, with what those were made of.

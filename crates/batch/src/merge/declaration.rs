@@ -29,7 +29,8 @@ const TYPE_WORDS: [&str; 19] = [
     "unsigned", "float", "double", "auto", "_Float16", "__bf16", "__int128", "concept",
 ];
 /// They let other code use a function without calling it, or let it vanish from the IR.
-const NOT_PLAIN: [&str; 8] = ["static", "inline", "__inline", "__inline__", "constexpr", "consteval", "auto", "decltype"];
+const NOT_PLAIN: [&str; 8] =
+    ["static", "inline", "__inline", "__inline__", "constexpr", "consteval", "auto", "decltype"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shape {
@@ -73,11 +74,17 @@ pub fn parse(code: &[Token], start: usize) -> Option<Declaration> {
     }
     let simple = |shape, names: Vec<usize>| {
         let end = statement_end(code, at)?;
-        (!code[at..end].iter().any(|token| token.is_any(&CLASS_KEYS))).then_some(Declaration { shape, names, end })
+        (!code[at..end].iter().any(|token| token.is_any(&CLASS_KEYS))).then_some(Declaration {
+            shape,
+            names,
+            end,
+        })
     };
     match code.get(at)?.text {
         b";" | b"static_assert" => simple(Shape::Nothing, Vec::new()),
-        b"using" | b"namespace" if is_at(code, after_attributes(code, at + 2), "=") => simple(Shape::Alias, vec![at + 1]),
+        b"using" | b"namespace" if is_at(code, after_attributes(code, at + 2), "=") => {
+            simple(Shape::Alias, vec![at + 1])
+        }
         b"using" => simple(Shape::Import, Vec::new()),
         b"struct" | b"class" | b"union" | b"enum" => class(code, at),
         _ => declarator(code, at, template),
@@ -114,7 +121,9 @@ fn class(code: &[Token], key: usize) -> Option<Declaration> {
     let end = if code[at].is("{") { group_end(code, at)? } else { at };
     if is_enum && !is_scoped {
         // A template argument may be taken for an enumerator, which only asks more of its name.
-        names.extend((at + 1..end).filter(|&it| code[it].kind == Kind::Word && code[it - 1].is_any(&["{", ","])));
+        names.extend(
+            (at + 1..end).filter(|&it| code[it].kind == Kind::Word && code[it - 1].is_any(&["{", ","])),
+        );
     }
     let end = after_attributes(code, end);
     is_at(code, end, ";").then_some(Declaration { shape: Shape::Entity, names, end: end + 1 })
@@ -157,7 +166,8 @@ fn declarator(code: &[Token], start: usize, template: Template) -> Option<Declar
         return None;
     }
     let has_parameters = code[at].is("(");
-    let (end, body) = if has_parameters { function_end(code, at)? } else { (initialiser_end(code, at)?, None) };
+    let (end, body) =
+        if has_parameters { function_end(code, at)? } else { (initialiser_end(code, at)?, None) };
     let signature = &code[start..body.unwrap_or(if has_parameters { end } else { at })];
     if signature.iter().any(|token| token.is_any(&CLASS_KEYS)) {
         return None;
@@ -169,7 +179,9 @@ fn declarator(code: &[Token], start: usize, template: Template) -> Option<Declar
         && !signature.iter().any(|token| token.is_any(&NOT_PLAIN) || token.is("="));
     let shape = match (template, is_plain, body) {
         (Template::None, true, Some(_)) => Shape::PlainFunction,
-        (Template::Specialisation, true, Some(_)) | (Template::Instantiation, true, None) => Shape::Specialisation,
+        (Template::Specialisation, true, Some(_)) | (Template::Instantiation, true, None) => {
+            Shape::Specialisation
+        }
         _ if signature.iter().any(|token| token.is("typedef")) => Shape::Alias,
         _ => Shape::Entity,
     };

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use engine::{Cost, Task};
+use engine::{Cost, Digest, Task};
 use memchr::memmem;
 use toolchain::Result;
 
@@ -12,7 +12,7 @@ use crate::{
     text::{
         lex::tokens,
         marker::Marker,
-        pieces::{Piece, Text},
+        pieces::{Piece, Text, meaning},
     },
     unit_pass::{Compiler, Loaded},
     way::{Cause, Reason},
@@ -26,6 +26,13 @@ pub struct Candidate {
     /// How many of the unit's pieces the prefix is made of.
     pub prefix_pieces: usize,
     pub tail: Tail,
+}
+
+impl Candidate {
+    /// Of all that the compiler gets from the text and the defines. `None` if that is more than the expanded text.
+    pub fn digest(&self) -> Option<Digest> {
+        Some(Digest::of([self.prefix.digest?.hash, meaning(&self.tail.text).hash].concat()))
+    }
 }
 
 pub type Verdict = std::result::Result<Candidate, Reason>;
@@ -47,8 +54,8 @@ pub fn judge(task: &Task, compiler: &Compiler, units: &[&Loaded]) -> Result<Vec<
     Ok(verdicts.into_values().collect())
 }
 
-/// A tail starts after the last header. A source that only instantiates the one template at the end of that header
-/// takes the template along, so that sources with different templates over the same headers can be merged.
+/// A tail starts after the last header. If that header ends in a template or two, and the source only instantiates, the
+/// tail takes those along, so that sources with different templates over the same headers can be merged.
 fn prefix_pieces(text: &Text) -> usize {
     let templates = |piece: &Piece| {
         let code = code(&piece.text);
@@ -57,7 +64,10 @@ fn prefix_pieces(text: &Text) -> usize {
         (definitions.len(), instantiations.len(), code.iter().filter(|token| token.is(";")).count())
     };
     match &text[..] {
-        [.., header, own] if matches!(templates(own), (0, count @ 1.., all) if count == all) && templates(header).0 == 1 => {
+        [.., header, own]
+            if matches!(templates(own), (0, count @ 1.., all) if count == all)
+                && (1..=2).contains(&templates(header).0) =>
+        {
             text.len() - 2
         }
         _ => text.len() - 1,
@@ -75,7 +85,8 @@ fn judge_class(task: &Task, compiler: &Compiler, units: &[&Loaded]) -> Result<Ve
     };
     let texts = Vec::from_iter(units.iter().map(marked));
     let job = &compiler.job.clone().replacing("-emit-obj", &["-E"]);
-    let forking = Forking { task, job, kind: "preprocessor", output: Output::Text, estimate: Cost::new(0.3, 150) };
+    let forking =
+        Forking { task, job, kind: "preprocessor", output: Output::Text, estimate: Cost::new(0.3, 150) };
     let outcomes = forking.run(&Vec::from_iter(&texts), &|places| compiler.subject(units, places))?;
 
     let (mut splitter, mut prefix, mut verdicts) = (Splitter::default(), None, Vec::new());
@@ -85,7 +96,9 @@ fn judge_class(task: &Task, compiler: &Compiler, units: &[&Loaded]) -> Result<Ve
             Err(reason) => Err(reason),
         };
         verdicts.push(tail.and_then(|tail| {
-            let prefix = prefix.get_or_insert_with(|| Prefix::judge(splitter.prefix().to_vec()).map(Arc::new)).clone()?;
+            let prefix = prefix
+                .get_or_insert_with(|| Prefix::judge(splitter.prefix().to_vec()).map(Arc::new))
+                .clone()?;
             Ok(Candidate { tail: Tail::judge(without_flags(&tail), &prefix)?, prefix, prefix_pieces })
         }));
     }
@@ -95,7 +108,7 @@ fn judge_class(task: &Task, compiler: &Compiler, units: &[&Loaded]) -> Result<Ve
 /// Takes the outputs of one class apart. Most of each is the root's, which is unpacked once.
 #[derive(Default)]
 struct Splitter {
-    root: Option<engine::Digest>,
+    root: Option<Digest>,
     /// The first output that starts with the root's, how long the root's part is, and where the boundary starts.
     first: Vec<u8>,
     root_length: usize,
@@ -116,7 +129,10 @@ impl Splitter {
         }
         let from = self.boundary.min(self.root_length);
         let end = [&self.first[from..self.root_length], &rest].concat();
-        Ok(end.get(self.boundary - from..).and_then(|it| it.strip_prefix(BOUNDARY.as_bytes())).map(<[u8]>::to_vec))
+        Ok(end
+            .get(self.boundary - from..)
+            .and_then(|it| it.strip_prefix(BOUNDARY.as_bytes()))
+            .map(<[u8]>::to_vec))
     }
 
     fn prefix(&self) -> &[u8] {

@@ -29,8 +29,8 @@
 //!    variable, so a unit may reach no root but its own (`ForeignReach`). A root that no probe found could be anyone's
 //!    (`UnclaimedRoot`).
 //! 6. **An invalid unit fails.** Its probe or the merged text does, and then a slower way decides. Only a warning
-//!    about something unused can be silenced by another tail, so where that is an error, the prefix must compile by
-//!    itself (`UnusedWarning`).
+//!    about something unused can be silenced by another tail, and that may be an error, so the prefix must also compile
+//!    by itself (`UnusedWarning`).
 //!
 //! Host passes are never merged. Clang writes `call` or `invoke` according to what it has already emitted, so a host
 //! function's IR would depend on its company.
@@ -48,11 +48,12 @@ use std::{collections::BTreeMap, sync::Arc};
 use engine::{Blob, Cost, Task};
 pub use expand::{Candidate, judge};
 use foldhash::HashSet;
+use probe::{Omit, Probed};
 use text::Mentions;
 use toolchain::Result;
 
 use crate::{
-    fork::{Forking, Output},
+    fork::{Forking, Output, unpack},
     ir::{self, Roots},
     unit_pass::{Compiler, Loaded},
     way::{Cause, Reason, Rule},
@@ -68,8 +69,8 @@ pub struct Member<'a> {
 }
 
 /// One merged front end's result.
-pub struct Merged<'a> {
-    pub members: Vec<&'a Member<'a>>,
+pub struct Merged {
+    /// One for each member.
     pub roots: Vec<Roots>,
     /// Packed.
     pub module: Blob,
@@ -89,7 +90,8 @@ pub fn groups<'a>(members: &'a [Member<'a>]) -> (Vec<Vec<&'a Member<'a>>>, Refus
     let (mut groups, mut refused) = (Vec::new(), Refused::new());
     for members in alike.into_values() {
         let tails = || members.iter().map(|member| &member.candidate.tail);
-        let (completed, mentions) = (tails().flat_map(|tail| &tail.completed).collect(), Mentions::of(tails()));
+        let (completed, mentions) =
+            (tails().flat_map(|tail| &tail.completed).collect(), Mentions::of(tails()));
         let mut group = Vec::new();
         for &member in &members {
             match check_company(&member.candidate, &completed, &mentions) {
@@ -107,7 +109,11 @@ pub fn groups<'a>(members: &'a [Member<'a>]) -> (Vec<Vec<&'a Member<'a>>>, Refus
 }
 
 /// The rules that depend on the other tails.
-fn check_company(candidate: &Candidate, completed: &HashSet<&tail::Name>, mentions: &Mentions) -> Result<(), Reason> {
+fn check_company(
+    candidate: &Candidate,
+    completed: &HashSet<&tail::Name>,
+    mentions: &Mentions,
+) -> Result<(), Reason> {
     let Candidate { prefix, tail, .. } = candidate;
     if let Some(name) = tail.mentions.iter().filter(|word| completed.contains(word)).min() {
         Rule::NamedOnce.refuse(|reason| reason.about(name))?;
@@ -121,64 +127,79 @@ fn check_company(candidate: &Candidate, completed: &HashSet<&tail::Name>, mentio
     }
 }
 
-/// Probes a group, and returns the parts of it that fit into one job's memory, with each member's roots.
+/// Members that fit into one job's memory together.
+pub struct Part<'a> {
+    pub members: Vec<&'a Member<'a>>,
+    /// One for each member.
+    roots: Vec<Roots>,
+    /// What the probe found in the prefix by itself.
+    prefix_roots: Probed,
+}
+
 pub fn probe<'a>(
     task: &Task,
     compiler: &Compiler,
     group: &[&'a Member<'a>],
-) -> Result<(Vec<Vec<(&'a Member<'a>, Roots)>>, Refused<'a>)> {
-    let (mut probed, mut refused) = (Vec::new(), Refused::new());
-    for (&member, roots) in group.iter().zip(probe::roots(task, compiler, group)?) {
-        match roots {
-            Ok(roots) => probed.push((member, roots)),
+) -> Result<(Vec<Part<'a>>, Refused<'a>)> {
+    let mut probed = probe::roots(task, compiler, group, Omit::OrdinaryBodiesToo)?;
+    let prefix_roots = probed.remove(group.len());
+    let (mut members, mut roots, mut refused) = (Vec::new(), Vec::new(), Refused::new());
+    for (&member, probed) in group.iter().zip(probed) {
+        match probed {
+            Ok(found) => {
+                members.push(member);
+                roots.push(found);
+            }
             Err(reason) => refused.push((member, reason)),
         }
     }
     let room = task.engine().memory_per_job().saturating_sub(group[0].unit.estimate().memory).max(1);
-    let count = kernel_memory(&probed).div_ceil(room).max(1);
-    let size = probed.len().div_ceil(count as usize).max(2);
-    let mut parts = Vec::new();
-    while !probed.is_empty() {
-        parts.push(probed.drain(..size.min(probed.len())).collect());
-    }
-    Ok((parts, refused))
+    let count = kernel_memory(group[0], &roots).div_ceil(room).max(1);
+    let size = members.len().div_ceil(count as usize).max(2);
+    let parts = members.chunks(size).zip(roots.chunks(size)).map(|(members, roots)| Part {
+        members: members.to_vec(),
+        roots: roots.to_vec(),
+        prefix_roots: prefix_roots.clone(),
+    });
+    Ok((parts.collect(), refused))
 }
 
-fn kernel_memory(probed: &[(&Member, Roots)]) -> u64 {
-    let bytes = probed.iter().map(|(member, roots)| member.candidate.prefix.text.len() * roots.kernel_count());
-    KERNEL_MEMORY_PER_BYTE * bytes.sum::<usize>() as u64
+fn kernel_memory(first: &Member, roots: &[Roots]) -> u64 {
+    let kernels: usize = roots.iter().map(Roots::kernel_count).sum();
+    KERNEL_MEMORY_PER_BYTE * (first.candidate.prefix.text.len() * kernels) as u64
 }
 
-pub fn front_end<'a>(
+pub fn front_end(
     task: &Task,
     compiler: &Compiler,
-    probed: &[(&'a Member<'a>, Roots)],
-) -> Result<std::result::Result<Merged<'a>, Reason>> {
-    let (members, roots): (Vec<_>, Vec<_>) = probed.iter().cloned().unzip();
-    let first = members[0];
-    let mut texts = vec![text::merged(first, &members)];
-    let forbids_unused = first.candidate.prefix.forbids_unused
-        || compiler.job.args.iter().any(|arg| {
-            arg == "-Werror" || arg.strip_prefix("-Werror=").is_some_and(prefix::is_silenced_by_use)
-        });
-    if forbids_unused && Rule::UnusedWarning.applies() {
-        texts.push(text::merged(first, &[]));
-    }
-
+    part: &Part,
+) -> Result<std::result::Result<Merged, Reason>> {
+    let (members, first) = (&part.members, part.members[0]);
     let alone = first.unit.estimate();
     let seconds = alone.seconds * (1.0 + members.len() as f64 / 4.0);
-    let estimate = Cost { seconds, memory: alone.memory + kernel_memory(probed) };
+    let estimate = Cost { seconds, memory: alone.memory + kernel_memory(first, &part.roots) };
     let job = &ir::front_end(&compiler.job);
     let forking = Forking { task, job, kind: "merged front end", output: Output::Ir, estimate };
-    let units = Vec::from_iter(members.iter().map(|member| member.unit));
-    let subject = compiler.subject(&units, &Vec::from_iter(0..units.len()));
-    let mut outcomes = forking.run(&Vec::from_iter(&texts), &|_| subject.clone())?.into_iter();
-    Ok(match (outcomes.next(), outcomes.next()) {
-        (Some(Ok(written)), None | Some(Ok(_))) => {
-            let log = ir::renaming::restored(&written.log).into_owned();
-            Ok(Merged { members, roots, module: written.output, log })
+    let subject = compiler.subject_of(&crate::name_of_several(&first.unit.pass.name, members.len()));
+    let texts = [&text::merged(first, members), &text::merged(first, &[])];
+    let mut outcomes = forking.run(&texts, &|_| subject.clone())?;
+    let (prefix, merged) = match (outcomes.remove(1), outcomes.remove(0)) {
+        (_, Err(reason)) => return Ok(Err(reason)),
+        (Err(_), _) if Rule::UnusedWarning.applies() => {
+            return Ok(Err(Cause::Breaks(Rule::UnusedWarning).into()));
         }
-        (Some(Err(reason)), _) => Err(reason),
-        _ => Err(Cause::Breaks(Rule::UnusedWarning).into()),
-    })
+        (prefix, Ok(merged)) => (prefix, merged),
+    };
+
+    let mut roots = part.roots.clone();
+    if let Ok(prefix) = prefix
+        && part.prefix_roots.as_ref().ok() != Some(&Roots::of_text(&unpack(&task.fetch(&prefix.output)?)?))
+    {
+        let probed = probe::roots(task, compiler, members, Omit::KernelBodies)?.into_iter();
+        roots = match probed.take(members.len()).collect() {
+            Ok(roots) => roots,
+            Err(reason) => return Ok(Err(reason)),
+        };
+    }
+    Ok(Ok(Merged { roots, module: merged.output, log: ir::renaming::restored(&merged.log).into_owned() }))
 }

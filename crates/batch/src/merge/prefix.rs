@@ -1,12 +1,16 @@
 //! What the merged way has to know of the expanded text that its members have in common.
 
+use engine::Digest;
 use foldhash::HashMap;
 
-use super::syntax::{CLASS_KEYS, after_attributes, angle_end, code, group_end, is_at, mentions_outside_assertions};
+use super::syntax::{
+    CLASS_KEYS, after_attributes, angle_end, code, group_end, is_at, mentions_outside_assertions,
+};
 use crate::{
     text::{
         lex::{Kind, Token, tokens},
         marker,
+        pieces::meaning,
     },
     way::{Cause, Reason, Rule},
 };
@@ -24,27 +28,22 @@ pub const NAME_READERS: [&str; 7] = [
     "__builtin_get_device_side_mangled_name",
 ];
 pub const COLUMN_READERS: [&str; 2] = ["__builtin_COLUMN", "__builtin_source_location"];
-/// The warnings that another unit's use of a name can silence, and their groups.
-const SILENCED_BY_USE: [&str; 6] = ["unused", "unneeded", "all", "most", "extra", "everything"];
 
 pub struct Prefix {
     pub text: Vec<u8>,
+    /// `None` if a pragma may name a macro, which the preprocessor leaves for the compiler to expand.
+    pub digest: Option<Digest>,
     occurrences: HashMap<Vec<u8>, usize>,
     pub reads_names: bool,
-    /// A pragma makes errors of the warnings in [`SILENCED_BY_USE`].
-    pub forbids_unused: bool,
     /// The classes that remember their instantiations through a friend.
     pub stateful_classes: Vec<Vec<u8>>,
-}
-
-pub fn is_silenced_by_use(warning: &str) -> bool {
-    SILENCED_BY_USE.iter().any(|start| warning.starts_with(start))
 }
 
 impl Prefix {
     pub fn judge(text: Vec<u8>) -> Result<Self, Reason> {
         let code = code(&text);
-        let at = |token: &Token, reason: Reason| Reason { place: marker::place(&text, token.start), ..reason };
+        let at =
+            |token: &Token, reason: Reason| Reason { place: marker::place(&text, token.start), ..reason };
         let mut counts = HashMap::<&[u8], usize>::default();
         for token in code.iter().filter(|token| token.kind == Kind::Word) {
             *counts.entry(token.text).or_default() += 1;
@@ -70,7 +69,7 @@ impl Prefix {
         Ok(Self {
             occurrences: counts.into_iter().map(|(word, count)| (word.to_vec(), count)).collect(),
             reads_names: mentions_outside_assertions(&code, &NAME_READERS),
-            forbids_unused: forbids_unused(&text),
+            digest: (!tokens(&text).any(|token| may_name_a_macro(&token))).then(|| meaning(&text)),
             stateful_classes,
             text,
         })
@@ -81,11 +80,12 @@ impl Prefix {
     }
 }
 
-fn forbids_unused(text: &[u8]) -> bool {
-    memchr::memmem::find_iter(text, "diagnostic error").any(|at| {
-        let option = tokens(&text[at..]).nth(2).and_then(|option| option.text.strip_prefix(b"\"-W"));
-        option.is_some_and(|name| is_silenced_by_use(&String::from_utf8_lossy(name)))
-    })
+fn may_name_a_macro(token: &Token) -> bool {
+    let mut words = token.operands().skip(2).filter(|operand| operand.kind == Kind::Word);
+    token.directive() == b"pragma"
+        && words
+            .next()
+            .is_some_and(|word| !word.is_any(&["diagnostic", "visibility", "force_cuda_host_device"]))
 }
 
 /// An open brace, with the start of the declaration or statement that it belongs to.

@@ -7,7 +7,9 @@ use foldhash::HashSet;
 use super::{
     declaration::{self, Declaration, Shape, statement_end},
     prefix::{COLUMN_READERS, NAME_READERS, Prefix},
-    syntax::{after_attributes, attribute_end, attribute_names, code, group_end, is_at, mentions_outside_assertions},
+    syntax::{
+        after_attributes, attribute_end, attribute_names, code, group_end, is_at, mentions_outside_assertions,
+    },
 };
 use crate::{
     ir::renaming::MARK,
@@ -89,12 +91,14 @@ impl Tail {
     pub fn judge(text: Vec<u8>, prefix: &Prefix) -> Result<Self, Reason> {
         let code = code(&text);
         let (tail, completions) = Default::default();
-        let mut judge = Judge { text: &text, code: &code, prefix, tail, leading: Some(Vec::new()), completions };
+        let mut judge =
+            Judge { text: &text, code: &code, prefix, tail, leading: Some(Vec::new()), completions };
         judge.directives()?;
         judge.words()?;
         judge.declarations(0..code.len(), b"")?;
         judge.named_once()?;
-        let reads_names = mentions_outside_assertions(&code, &[&NAME_READERS[..], &["__func__", "__FUNCTION__"]].concat());
+        let reads_names =
+            mentions_outside_assertions(&code, &[&NAME_READERS[..], &["__func__", "__FUNCTION__"]].concat());
         let tail = judge.tail;
         Ok(Self { text, reads_names, ..tail })
     }
@@ -106,7 +110,9 @@ impl Tail {
 
 impl Judge<'_> {
     fn refuse(&self, rule: Rule, token: &Token) -> Result<(), Reason> {
-        rule.refuse(|reason| Reason { place: marker::place(self.text, token.start), ..reason }.about(token.text))
+        rule.refuse(|reason| {
+            Reason { place: marker::place(self.text, token.start), ..reason }.about(token.text)
+        })
     }
 
     /// A loop's pragma ends with its loop. Its operand may not be a name, which could be a macro's.
@@ -136,13 +142,17 @@ impl Judge<'_> {
             let starts_statement = || at > 0 && code[at - 1].is_any(&[";", "{", "}", ":", "else"]);
             match token.text {
                 b"friend" => self.refuse(Rule::Shape, token)?,
-                b"asm" | b"__asm" | b"__asm__" if !starts_statement() => self.refuse(Rule::Attribute, token)?,
+                b"asm" | b"__asm" | b"__asm__" if !starts_statement() => {
+                    self.refuse(Rule::Attribute, token)?
+                }
                 b"extern" => self.extern_declaration(at)?,
                 _ if token.is_any(&COLUMN_READERS) => self.refuse(Rule::Column, token)?,
                 word if self.prefix.stateful_classes.iter().any(|class| class == word) => {
                     self.refuse(Rule::StatefulFriend, token)?;
                 }
-                word if memchr::memmem::find(word, MARK.as_bytes()).is_some() => self.refuse(Rule::Shape, token)?,
+                word if memchr::memmem::find(word, MARK.as_bytes()).is_some() => {
+                    self.refuse(Rule::Shape, token)?
+                }
                 _ => {}
             }
         }
@@ -157,7 +167,8 @@ impl Judge<'_> {
         let found = declaration::parse(code, start).filter(|_| !is_at(code, start, "template"));
         let Some(Declaration { names, end, .. }) = found else { return self.refuse(Rule::Shape, &code[at]) };
         // Clang and LLVM know library functions by their C names, which renaming would hide. A kernel is none of them.
-        let before = code[..at].iter().rposition(|token| token.is_any(&[";", "{", "}"])).map_or(0, |it| it + 1);
+        let before =
+            code[..at].iter().rposition(|token| token.is_any(&[";", "{", "}"])).map_or(0, |it| it + 1);
         let is_kernel = (before..end).any(|it| attribute_names(code, it).contains(&b"global".as_slice()));
         if has_language && !is_kernel {
             return self.refuse(Rule::Shape, &code[at]);
@@ -171,7 +182,9 @@ impl Judge<'_> {
 
     fn is_fresh(&self, name: usize) -> bool {
         let token = &self.code[name];
-        self.prefix.occurrences(token.text) == 0 && !token.is_any(&ATTRIBUTES) && !token.text.starts_with(b"__")
+        self.prefix.occurrences(token.text) == 0
+            && !token.is_any(&ATTRIBUTES)
+            && !token.text.starts_with(b"__")
     }
 
     fn declare(&mut self, name: usize, shape: Shape, rule: Rule) -> Result<(), Reason> {
@@ -192,11 +205,14 @@ impl Judge<'_> {
                 continue;
             }
             // `words` has judged a language linkage.
-            let has_language = is_at(code, at, "extern") && code.get(at + 1).is_some_and(|it| it.kind == Kind::Literal);
+            let has_language =
+                is_at(code, at, "extern") && code.get(at + 1).is_some_and(|it| it.kind == Kind::Literal);
             let Some(found) = declaration::parse(code, if has_language { at + 2 } else { at }) else {
                 self.refuse(Rule::Shape, &code[at])?;
                 let stop = (at..code.len()).find(|&it| code[it].is_any(&["{", ";"]));
-                at = stop.and_then(|stop| group_end(code, stop).or(statement_end(code, stop))).ok_or(Cause::Unbalanced)?;
+                at = stop
+                    .and_then(|stop| group_end(code, stop).or(statement_end(code, stop)))
+                    .ok_or(Cause::Unbalanced)?;
                 continue;
             };
             self.declaration(at, &found, namespace)?;
@@ -282,7 +298,10 @@ impl Judge<'_> {
         let token = &self.code[name];
         let is_unnamed = namespace.contains(&b' ');
         if self.prefix.occurrences(token.text) != 1 || is_unnamed {
-            return self.refuse(if shape == Shape::Specialisation { Rule::NamedOnce } else { Rule::SharedName }, token);
+            return self.refuse(
+                if shape == Shape::Specialisation { Rule::NamedOnce } else { Rule::SharedName },
+                token,
+            );
         }
         if shape == Shape::PlainFunction && Rule::SharedName.applies() {
             self.tail.redeclared.push((token.start, namespace.to_vec()));
@@ -311,7 +330,8 @@ mod tests {
 
     use super::*;
 
-    const PREFIX: &str = "namespace lib { using index = long; template <int N> void once(); int twice(int); int twice(long); }
+    const PREFIX: &str =
+        "namespace lib { using index = long; template <int N> void once(); int twice(int); int twice(long); }
         struct Counter { template <int> struct Set { friend constexpr bool flag(int) { return true; } }; };";
 
     fn verdict(tail: &str) -> Result<Tail, Reason> {
@@ -337,13 +357,19 @@ mod tests {
             ("int a = __builtin_COLUMN();", Rule::Column),
         ] {
             let reason = verdict(&format!("\n{tail}")).err().unwrap();
-            assert_eq!((reason.cause, reason.place), (Cause::Breaks(rule), Some(("a.cpp".into(), 2))), "{tail}");
+            assert_eq!(
+                (reason.cause, reason.place),
+                (Cause::Breaks(rule), Some(("a.cpp".into(), 2))),
+                "{tail}"
+            );
         }
     }
 
     #[test]
     fn leading_aliases_that_others_could_see_form_the_preamble() {
-        let tail = verdict("using A = int; using index = A; using B = A; namespace own { using namespace lib; }").unwrap();
+        let tail =
+            verdict("using A = int; using index = A; using B = A; namespace own { using namespace lib; }")
+                .unwrap();
         assert_eq!(tail.preamble.meaning, b" using A = int ; using index = A ;");
         assert!(tail.declares(b"B") && tail.declares(b"own") && !tail.declares(b"A"));
     }
@@ -352,7 +378,8 @@ mod tests {
         #![proptest_config(crate::seeded())]
         #[test]
         fn judging_never_panics(text in "(namespace |extern |\"C\" |friend |template |using |lib |once |x |::|[<>(){};=\\[\\]])*") {
-            prop_assert!(verdict(&text).is_err() || code(text.as_bytes()).last().is_none_or(|it| it.is_any(&[";", "}"])));
+            let is_whole = code(text.as_bytes()).last().is_none_or(|last| last.is_any(&[";", "}"]));
+            prop_assert!(is_whole || verdict(&text).is_err());
             drop(Prefix::judge(text.into()));
         }
     }

@@ -51,9 +51,13 @@ pub fn merged(first: &Member, members: &[&Member]) -> Text {
     for word in words.into_iter().filter(|word| !NO_MACROS.iter().any(|it| it.as_bytes() == *word)) {
         tails.extend([b"#undef ", &word[..], b"\n"].concat());
     }
-    tails.extend(b"#pragma clang diagnostic pop\n#pragma clang diagnostic ignored \"-Wextra-qualification\"\n");
+    tails.extend(
+        b"#pragma clang diagnostic pop\n#pragma clang diagnostic ignored \"-Wextra-qualification\"\n",
+    );
     if all().any(|tail| tail.main_end.is_some()) {
-        tails.extend(ABOUT_MAIN.map(|it| format!("#pragma clang diagnostic ignored \"{it}\"\n")).concat().bytes());
+        tails.extend(
+            ABOUT_MAIN.map(|it| format!("#pragma clang diagnostic ignored \"{it}\"\n")).concat().bytes(),
+        );
     }
 
     let mentions = Mentions::of(all());
@@ -79,7 +83,8 @@ fn write_tail(out: &mut Vec<u8>, tail: &Tail, number: usize, mentions: &Mentions
         if let Some((_, namespace)) = tail.redeclared.iter().find(|(start, _)| *start == token.start) {
             // The compiler refuses a qualified name unless it has been declared with this signature.
             out.extend([b"(", &namespace[..], b"::", token.text, b")"].concat());
-        } else if tail.declares(token.text) && mentions.is_in_another(token.text) && Rule::Renaming.applies() {
+        } else if tail.declares(token.text) && mentions.is_in_another(token.text) && Rule::Renaming.applies()
+        {
             out.extend(renamed(token.text, number));
         } else {
             out.extend(token.text);

@@ -49,7 +49,12 @@ struct Class {
 }
 
 /// `driver` is the start of a compiler command. Returns the batches, and what the user should be told once.
-pub fn plan(task: &Task, driver: &[String], units: Vec<Unit>, batching: &Batching) -> Result<(Vec<Batch>, Vec<String>)> {
+pub fn plan(
+    task: &Task,
+    driver: &[String],
+    units: Vec<Unit>,
+    batching: &Batching,
+) -> Result<(Vec<Batch>, Vec<String>)> {
     let (mut by_flags, mut places) = (Vec::<Vec<Unit>>::new(), HashMap::new());
     for unit in units {
         let place = *places.entry(Arc::as_ptr(&unit.flags)).or_insert(by_flags.len());
@@ -75,7 +80,8 @@ pub fn plan(task: &Task, driver: &[String], units: Vec<Unit>, batching: &Batchin
             compilers.prepare(task, input(task, unit)?, &read(task, &unit.source)?, !batching.ignore_cache)
         });
         let members = units.into_iter().zip(members.into_iter().collect::<Result<Vec<_>>>()?);
-        let (missing, cached): (Vec<_>, Vec<_>) = members.partition(|(_, member)| member.missing().next().is_some());
+        let (missing, cached): (Vec<_>, Vec<_>) =
+            members.partition(|(_, member)| member.missing().next().is_some());
         batches.extend(in_batches(class, compilers, cached, CACHED_BATCH));
         misses.push((class, compilers, missing));
     }
@@ -108,7 +114,12 @@ impl Class {
 }
 
 /// Batches of equal length, with at most `size` members.
-fn in_batches(class: &Class, compilers: &Arc<Compilers>, members: Vec<(Unit, Member)>, size: usize) -> Vec<Batch> {
+fn in_batches(
+    class: &Class,
+    compilers: &Arc<Compilers>,
+    members: Vec<(Unit, Member)>,
+    size: usize,
+) -> Vec<Batch> {
     let (mut members, mut batches) = (members.into_iter(), Vec::new());
     for remaining in (1..=members.len().div_ceil(size)).rev() {
         let length = members.len().div_ceil(remaining);
@@ -126,7 +137,7 @@ fn put_alike_together(task: &Task, members: &mut Vec<(Unit, Member)>) -> Result<
     let mut outlines = HashMap::<Digest, Vec<[u8; 32]>>::new();
     if heads.len() > 1 {
         let outline = |(digest, pass): &(Digest, &crate::unit_pass::UnitPass)| {
-            let flattened = Flattened::parse(&fork::unpack(&pass.headers)?, &pass.source.head_path);
+            let flattened = Flattened::parse(&fork::unpack(&pass.headers)?);
             // The last two pieces are the ends of the source and of its own header.
             let common = flattened.pieces().len().saturating_sub(2);
             Ok((*digest, flattened.pieces()[..common].iter().map(|piece| piece.identity).collect()))
@@ -137,9 +148,13 @@ fn put_alike_together(task: &Task, members: &mut Vec<(Unit, Member)>) -> Result<
     for (unit, member) in members.drain(..) {
         let Some(pass) = member.missing().next() else { continue };
         let rest = pass.source.rest.bytes()?;
-        let numbers = tokens(&rest).filter(|token| token.kind == Kind::Literal && token.text[0].is_ascii_digit());
+        let numbers =
+            tokens(&rest).filter(|token| token.kind == Kind::Literal && token.text[0].is_ascii_digit());
         let numbers = Vec::from_iter(numbers.map(|number| number.text.to_vec()));
-        keyed.push(((outlines.get(&pass.headers.digest()), unit.affinity.clone(), numbers, unit.name.clone()), (unit, member)));
+        keyed.push((
+            (outlines.get(&pass.headers.digest()), unit.affinity.clone(), numbers, unit.name.clone()),
+            (unit, member),
+        ));
     }
     keyed.sort_by(|a, b| a.0.cmp(&b.0));
     members.extend(keyed.into_iter().map(|(_, member)| member));

@@ -15,11 +15,10 @@ use toolchain::{
 use super::{
     lex::{Kind, Token, tokens},
     marker,
-    split::Split,
+    split::{HEAD, Split},
 };
 use crate::way::{Cause, Reason};
 
-const HEAD: &str = "wk-head";
 const OPTIONS: [&str; 5] =
     ["-E", "-frewrite-includes", "-D__COUNTER__=@", "-Wno-builtin-macro-redefined", "-Wno-unused-macros"];
 
@@ -62,7 +61,9 @@ pub fn file_dependence_of(job: &Job) -> Option<Reason> {
 fn dependence<'t>(token: &Token<'t>) -> Option<&'t [u8]> {
     let holds = |part: &str| memchr::memmem::find(token.text, part.as_bytes()).is_some();
     let depends = match token.kind {
-        Kind::Word => token.text.starts_with(b"__") && token.is_any(&VOLATILE_MACROS) || token.is("pop_macro"),
+        Kind::Word => {
+            token.text.starts_with(b"__") && token.is_any(&VOLATILE_MACROS) || token.is("pop_macro")
+        }
         Kind::Literal => token.is("\"once\"") || ["pop_macro", ".incbin", ".include "].into_iter().any(holds),
         Kind::Directive => match token.directive() {
             b"line" | b"embed" => true,

@@ -107,7 +107,8 @@ fn blank_length(text: &[u8]) -> Option<usize> {
 fn directive(text: &[u8]) -> (Kind, usize) {
     let mut at = 1;
     while text.get(at).is_some_and(|&byte| byte != b'\n') {
-        let (kind, length) = blank_length(&text[at..]).map_or_else(|| token(&text[at..]), |it| (Kind::Word, it));
+        let (kind, length) =
+            blank_length(&text[at..]).map_or_else(|| token(&text[at..]), |it| (Kind::Word, it));
         if kind == Kind::Unclosed {
             return (kind, text.len());
         }

@@ -46,7 +46,8 @@ pub fn quoted(path: &str) -> String {
 /// The file and line of an offset in a text with markers.
 pub fn place(text: &[u8], offset: usize) -> Option<(String, usize)> {
     let before = &text[..offset];
-    let (marker, end) = tokens(before).filter_map(|token| Some((Marker::parse(&token)?, token.end()))).last()?;
+    let (marker, end) =
+        tokens(before).filter_map(|token| Some((Marker::parse(&token)?, token.end()))).last()?;
     let lines = memchr::memchr_iter(b'\n', &before[end..]).count();
     Some((marker.path(), (marker.line + lines).saturating_sub(1)))
 }

@@ -12,7 +12,7 @@ use memchr::memmem;
 use super::{
     lex::{Kind, Token, tokens},
     marker::{Marker, quoted},
-    split::Split,
+    split::{HEAD, Split},
 };
 
 #[derive(Clone, Default, PartialEq)]
@@ -33,7 +33,7 @@ enum HeadUse {
     #[default]
     None,
     Named,
-    HasText,
+    HasCode,
 }
 
 /// The last piece of a unit's text is never shared.
@@ -50,9 +50,8 @@ impl Piece {
 pub struct Flattened(Vec<Arc<Piece>>);
 
 impl Flattened {
-    /// `text` is what clang wrote for a head called `head_path`.
-    pub fn parse(text: &[u8], head_path: &str) -> Self {
-        let mut cutter = Cutter { head_path, ..Cutter::default() };
+    pub fn parse(text: &[u8]) -> Self {
+        let mut cutter = Cutter::default();
         let (mut copied, mut is_in_wrapper) = (0, false);
         for token in tokens(text) {
             let line_end = text.len().min(token.end() + 1);
@@ -108,19 +107,24 @@ impl Flattened {
     }
 }
 
+/// A digest of a text with markers, in which the name of a file counts only where that file has text.
+pub fn meaning(text: &[u8]) -> Digest {
+    Digest::of(Vec::from_iter(Flattened::parse(text).0.iter().flat_map(|piece| piece.identity)))
+}
+
 fn with_real_name(piece: &Piece, split: &Split) -> Piece {
     let (mut text, mut copied) = (Vec::new(), 0);
     for token in tokens(&piece.text) {
-        if let Some(marker) = Marker::parse(&token).filter(|marker| marker.path() == split.head_path) {
+        if let Some(marker) = Marker::parse(&token).filter(|marker| marker.path() == HEAD) {
             let name = token.start + memmem::find(token.text, marker.file).unwrap_or_default();
             text.extend([&piece.text[copied..name], quoted(&split.path).as_bytes()].concat());
             copied = name + marker.file.len();
         }
     }
     text.extend(&piece.text[copied..]);
-    let includers = piece.includers.iter().map(|it| it.replacen(&split.head_path, &split.path, 1)).collect();
+    let includers = piece.includers.iter().map(|it| it.replacen(HEAD, &split.path, 1)).collect();
     let identity = match piece.head_use {
-        HeadUse::HasText => Digest::of([&piece.identity, split.path.as_bytes()].concat()).hash,
+        HeadUse::HasCode => Digest::of([&piece.identity, split.path.as_bytes()].concat()).hash,
         _ => piece.identity,
     };
     Piece { text, identity, includers, ..*piece }
@@ -129,27 +133,30 @@ fn with_real_name(piece: &Piece, split: &Split) -> Piece {
 fn is_wrapper(token: &Token) -> bool {
     let ends_with = |comment: &str| token.text.trim_ascii_end().ends_with(comment.as_bytes());
     token.kind == Kind::Directive
-        && (ends_with(" expanded by -frewrite-includes */") || ends_with(" disabled by -frewrite-includes */"))
+        && (ends_with(" expanded by -frewrite-includes */")
+            || ends_with(" disabled by -frewrite-includes */"))
 }
 
 /// Builds the pieces from runs, each of which is a marker and the text up to the next.
 #[derive(Default)]
-struct Cutter<'a> {
-    head_path: &'a str,
+struct Cutter {
     pieces: Vec<Arc<Piece>>,
     piece: Piece,
     /// What the piece's identity is the digest of.
     meaning: Vec<u8>,
     run_start: usize,
     run_has_text: bool,
+    /// It does more than define macros, whose expansions have the file and line of their use.
+    run_has_code: bool,
     run_is_heads: bool,
     /// The `FILE:LINE:` at which the run starts.
     run_place: String,
 }
 
-impl Cutter<'_> {
+impl Cutter {
     fn note(&mut self, token: &Token) {
         self.run_has_text = true;
+        self.run_has_code |= !matches!(token.directive(), b"define" | b"undef");
         match token.directive() {
             b"if" | b"ifdef" | b"ifndef" => self.piece.open_conditionals += 1,
             b"endif" => self.piece.open_conditionals = self.piece.open_conditionals.saturating_sub(1),
@@ -168,7 +175,7 @@ impl Cutter<'_> {
             self.meaning.extend(b"\n#include\n");
         }
         let path = marker.path();
-        (self.run_start, self.run_is_heads) = (self.piece.text.len(), path == self.head_path);
+        (self.run_start, self.run_is_heads) = (self.piece.text.len(), path == HEAD);
         self.run_place = format!("{path}:{}:", marker.line);
     }
 
@@ -177,8 +184,9 @@ impl Cutter<'_> {
         if has_text {
             self.meaning.extend(&self.piece.text[self.run_start..]);
         }
-        if self.run_is_heads && self.piece.head_use != HeadUse::HasText {
-            self.piece.head_use = if has_text { HeadUse::HasText } else { HeadUse::Named };
+        let has_code = std::mem::take(&mut self.run_has_code);
+        if self.run_is_heads && self.piece.head_use != HeadUse::HasCode {
+            self.piece.head_use = if has_code { HeadUse::HasCode } else { HeadUse::Named };
         }
     }
 
@@ -198,12 +206,12 @@ mod tests {
 
     fn text(source: &str, own: &str) -> Text {
         let flattened = format!(
-            "# 1 \"wavekiln-head.cpp\"\n{own}\n\
+            "# 1 \"wk-head\"\n{own}\n\
             #if defined(__CLANG_REWRITTEN_INCLUDES) /* h.h expanded by -frewrite-includes */\n#include \"h.h\"\n\
-            #else /* h.h expanded by -frewrite-includes */\n# 2 \"wavekiln-head.cpp\"\n# 1 \"h.h\" 1\nint h;\n\
-            #endif /* h.h expanded by -frewrite-includes */\n# 3 \"wavekiln-head.cpp\" 2\n"
+            #else /* h.h expanded by -frewrite-includes */\n# 2 \"wk-head\"\n# 1 \"h.h\" 1\nint h;\n\
+            #endif /* h.h expanded by -frewrite-includes */\n# 3 \"wk-head\" 2\n"
         );
-        Flattened::parse(flattened.as_bytes(), "wavekiln-head.cpp").text_of(&Split::new(source, b"").unwrap(), b"int x;")
+        Flattened::parse(flattened.as_bytes()).text_of(&Split::new(source, b"").unwrap(), b"int x;")
     }
 
     #[test]

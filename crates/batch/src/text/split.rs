@@ -5,8 +5,9 @@ use engine::Blob;
 use super::lex::{Kind, Token, tokens};
 use crate::way::{Cause, Reason};
 
-/// What the compiler calls a head while it reads the headers.
-pub const HEAD_NAME: &str = "wavekiln-head.cpp";
+/// The file that holds a head, whose name the markers of a flattened text have.
+pub const HEAD: &str = "wk-head";
+const HEAD_NAME: &str = "wavekiln-head.cpp";
 
 pub struct Split {
     /// The source's name, in rooted form.
@@ -23,7 +24,8 @@ impl Split {
     pub fn new(path: &str, text: &[u8]) -> Result<Self, Reason> {
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
         let line_of = |offset: usize| 1 + memchr::memchr_iter(b'\n', &text[..offset]).count();
-        let refuse = |cause: Cause, offset| Reason { place: Some((path.to_owned(), line_of(offset))), ..cause.into() };
+        let refuse =
+            |cause: Cause, offset| Reason { place: Some((path.to_owned(), line_of(offset))), ..cause.into() };
         if path.contains(';') {
             // The option that gives the compiler the head ends the name there.
             return Err(refuse(Cause::DependsOnItsFile, 0).about(";"));
@@ -54,8 +56,11 @@ impl Split {
             return Err(refuse(Cause::Unbalanced, text.len()));
         }
         let folder = &path[..path.rfind('/').map_or(0, |slash| slash + 1)];
-        let (end, head_path) =
-            if needs_its_name { (text.len(), path.to_owned()) } else { (end, format!("{folder}{HEAD_NAME}")) };
+        let (end, head_path) = if needs_its_name {
+            (text.len(), path.to_owned())
+        } else {
+            (end, format!("{folder}{HEAD_NAME}"))
+        };
         Ok(Self {
             path: path.to_owned(),
             head_path,
@@ -102,7 +107,11 @@ mod tests {
     #[test]
     fn a_text_that_would_swallow_its_neighbours_is_refused() {
         for text in ["#if 1\n", "#endif\n#if 1\n", "#else\n", "/* ", "R\"(", "#define A /*\n"] {
-            assert_eq!(Split::new("a.cpp", text.as_bytes()).err().unwrap().cause, Cause::Unbalanced, "{text}");
+            assert_eq!(
+                Split::new("a.cpp", text.as_bytes()).err().unwrap().cause,
+                Cause::Unbalanced,
+                "{text}"
+            );
         }
     }
 

@@ -3,6 +3,17 @@
 #pragma once
 
 #include "ck_tile/core.hpp"
+
+#if defined(POOLING_HAS_SHARED_OBJECT) && !defined(CK_TILE_ERROR)
+#define POOLING_SHARES_LOGGING
+// CK's logging is most of a program's own host code. These overloads are chosen over its templates,
+// which `pooling_shared.cpp` then instantiates once for a whole sweep.
+namespace ck_tile {
+bool EnvIsEnabled(env::CK_TILE_LOGGING);
+void CK_TILE_ERROR(const char* message) noexcept;
+} // namespace ck_tile
+#endif
+
 #include "ck_tile/host/kernel_launch.hpp"
 #include "ck_tile/ops/pooling.hpp"
 

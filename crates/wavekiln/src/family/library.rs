@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use amdgpu::Target;
 use anyhow::{Result, bail};
+use batch::Flags;
 use engine::{Blob, Cost, Digest, Key, Mode, Outputs};
 use serde_json::json;
-use batch::{Flags};
-use toolchain::{Toolchain};
+use toolchain::Toolchain;
 
 use super::{Variant, code::Code, units::Build};
 use crate::{library::Library, manifest::format::Value, tune::Winners};

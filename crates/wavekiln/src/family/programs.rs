@@ -7,8 +7,8 @@ use std::{
 
 use amdgpu::Target;
 use anyhow::Result;
+use batch::Unit;
 use engine::{Blob, Mode};
-use batch::{Unit};
 use toolchain::{Linker, Source, Toolchain};
 
 use super::units::{Build, Rendered};

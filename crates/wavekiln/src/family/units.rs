@@ -8,8 +8,8 @@ use std::{
 
 use amdgpu::Target;
 use anyhow::Result;
-use engine::{Blob, Task};
 use batch::{Batching, Flags, Unit};
+use engine::{Blob, Task};
 use toolchain::{Source, Toolchain};
 
 use super::{Family, MAIN, Variant};

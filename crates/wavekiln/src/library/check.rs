@@ -8,9 +8,15 @@ use engine::{Blob, Digest, Goal};
 
 use crate::{console::count, inspect::scan_object, session::Session};
 
-pub fn run(session: &Session, batches: &[Goal<Batch>], objects: &HashMap<String, Blob>, wanted: usize) -> Result<()> {
+pub fn run(
+    session: &Session,
+    batches: &[Goal<Batch>],
+    objects: &HashMap<String, Blob>,
+    wanted: usize,
+) -> Result<()> {
     let shared = batches.iter().map(|goal| &goal.work).filter(|batch| batch.is_shared());
-    let mut sample = Vec::from_iter(shared.flat_map(|batch| (0..batch.units().len()).map(move |index| (batch, index))));
+    let mut sample =
+        Vec::from_iter(shared.flat_map(|batch| (0..batch.units().len()).map(move |index| (batch, index))));
     // The same sources every time, from all over the list, and a larger sample includes a smaller one.
     sample.sort_by_cached_key(|(batch, index)| Digest::of(&batch.units()[*index].name));
     let goals = Vec::from_iter(sample.into_iter().take(wanted).map(|(batch, index)| Goal {
@@ -35,6 +41,8 @@ pub fn run(session: &Session, batches: &[Goal<Batch>], objects: &HashMap<String,
         Ok(plain_code.iter().map(|found| found.object.kernels.len()).sum::<usize>())
     })?;
     let (sources, kernels) = (count(goals.len(), "source"), count(kernels.iter().sum(), "kernel"));
-    session.console.line(&format!("checked {sources} against the plain compile: the host code and {kernels} are the same"));
+    session.console.line(&format!(
+        "checked {sources} against the plain compile: the host code and {kernels} are the same"
+    ));
     Ok(())
 }

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use amdgpu::Target;
 use anyhow::{Context, Result, ensure};
-use engine::{Blob, Mode};
 use batch::{Batching, Unit};
+use engine::{Blob, Mode};
 use toolchain::{Archiver, Linker, Source, Toolchain};
 
 use super::{

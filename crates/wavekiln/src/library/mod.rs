@@ -13,12 +13,12 @@ use std::{
 
 use amdgpu::Target;
 use anyhow::{Result, bail, ensure};
+use batch::{Flags, Unit};
 pub use compile_commands::anchor_paths;
 use engine::Roots;
 pub use link::Library;
 pub use sources::{Common, Entry, TARGET_OPTIONS, units};
-use batch::{Flags, Unit};
-use toolchain::{Toolchain};
+use toolchain::Toolchain;
 
 use crate::{
     console::{Console, count},

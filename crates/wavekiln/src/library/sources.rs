@@ -8,8 +8,8 @@ use std::{
 
 use amdgpu::Target;
 use anyhow::{Context, Result, bail, ensure};
-use engine::Roots;
 use batch::{Flags, Unit};
+use engine::Roots;
 use toolchain::{BASE_ROOT, Source};
 
 use crate::text_file;

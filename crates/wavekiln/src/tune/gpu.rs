@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, os::unix::process::ExitStatusExt, path::Path};
 
 use amdgpu::Target;
 use anyhow::{Context, Result, ensure};
+use batch::Flags;
 use engine::{Action, Cost, Outputs, Placement, Task};
-use batch::{Flags};
 use toolchain::{Linker, Toolchain};
 
 use super::{problems::Problem, results::Status};

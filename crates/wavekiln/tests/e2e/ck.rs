@@ -23,11 +23,12 @@ fn the_fmha_example_launches_a_kernel_from_a_batched_library() {
                 clang()
             ))
         });
-        project
-            .run(&format!("wavekiln lib gen/*.cpp --arch gfx942 -o libfmha.a --check 1 --explain -- {flags}"))
+        project.run(&format!(
+            "wavekiln lib gen/*.cpp --arch gfx942 -o libfmha.a -j2 --check 1 --explain -- {flags}"
+        ))
     });
-    assert!(ran.passes().iter().any(|pass| pass.ends_with("and 3 more for gfx942")), "{}", ran.stderr);
-    assert!(ran.stderr.contains("1 kernel, all the same"), "{}", ran.stderr);
+    assert_eq!(ran.ways()[0], 4, "{}", ran.stderr);
+    assert!(ran.stderr.contains("1 kernel are the same"), "{}", ran.stderr);
 
     project.run(&format!("{} example_fmha_fwd.o libfmha.a --hip-link -fuse-ld=lld -o example", clang()));
     let (ran, launches) =

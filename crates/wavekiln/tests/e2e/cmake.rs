@@ -64,7 +64,7 @@ fn a_batched_target_keeps_its_objects_flags_and_dependencies() {
             "-DMORE=0",
         );
         let printed = project.make("");
-        assert_says(&printed, &["and 2 more for gfx942", "other.cpp for gfx90a", "4 objects of kernels"]);
+        assert_says(&printed, &["a.cpp: compiled merged", "other.cpp for gfx90a", "4 objects of kernels"]);
         assert!(
             !printed.contains("device pass CMakeFiles") && !printed.contains(".cpp.o for gfx"),
             "{printed}"
@@ -107,7 +107,7 @@ fn a_target_in_cmakes_hip_language_is_batched_for_its_architectures() {
         set_source_files_properties(${sources} PROPERTIES LANGUAGE HIP)\nset_property(TARGET k PROPERTY HIP_ARCHITECTURES gfx90a gfx942)
         target_compile_options(k PRIVATE -nogpuinc)\ntarget_include_directories(k PRIVATE include)\nwavekiln_batch_target(k)";
     project.configure("Ninja", body, "-C \"$HIP_CMAKE_DIR/settings.cmake\" -DCMAKE_HIP_STANDARD=17");
-    assert_says(&project.make(""), &["and 2 more for gfx90a", "3 objects of k"]);
+    assert_says(&project.make(""), &["2.cpp: compiled merged", "3 objects of k"]);
     project.says("wavekiln inspect build/libk.a", &["gfx90a: 3 kernels", "gfx942: 3 kernels"]);
     project.has_no_work("");
 }

@@ -21,7 +21,9 @@ fn a_shared_library_from_a_response_file_runs() {
     project.write("list.txt", "\u{feff}src/k 1.cpp\r\n\r\n\"src/k 2.cpp\" 'src/k 3.cpp'\r\nsrc/k 1.cpp");
     let ran = project.run(&format!("wavekiln lib @list.txt -o libk.so --check 2 -- --offload-arch=gfx942 --offload-compress -DOFFSET=0 {LIGHT}"));
     assert!(
-        ran.stderr.contains("checked 2 batched sources against a compile alone: 2 kernels, all the same"),
+        ran.stderr.contains(
+            "checked 2 sources against the plain compile: the host code and 2 kernels are the same"
+        ),
         "{}",
         ran.stderr
     );
@@ -49,7 +51,7 @@ fn a_compilation_database_gives_each_source_its_own_flags_and_targets() {
     project.fails(build, &["g++", "--only"]);
     project.fails(&format!("{build} --only 'nothing*'"), &["matches no source"]);
     let ran = project.run(&format!("{build} --only '*/src/*' --explain"));
-    assert!(ran.alone("build/../src/k 3.cpp").unwrap().contains("same flags"));
+    assert!(ran.way("build/../src/k 3.cpp").starts_with("alone, because no other source with its flags"));
     assert_eq!(grids(&project.run_with("libk.a").1), ["grid=24,1,1", "grid=12,1,1"]);
 
     project.run(&format!("{build} --only 'k*' --split-by-arch"));

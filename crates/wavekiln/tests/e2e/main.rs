@@ -3,6 +3,7 @@
 mod batching;
 mod ck;
 mod cmake;
+mod differential;
 mod faults;
 mod guides;
 mod inspect;
@@ -12,6 +13,7 @@ mod limits;
 mod manifest;
 mod opencl;
 mod packages;
+mod plan;
 mod pooling;
 mod prefetch;
 mod rebuilds;

@@ -166,11 +166,11 @@ fn only_what_is_asked_for_or_new_is_compiled_and_only_own_files_are_removed() {
         project.run("wavekiln build --only k_2_5 --explain").passes(),
         ["device pass k_2_5 for gfx942"]
     );
-    assert_eq!(project.run("wavekiln build --explain").steps("device pass"), 3);
+    assert_eq!(project.run("wavekiln build --explain").steps("device pass"), 17);
     project.edit("wavekiln.toml", "[1, 2, 3]", "[1, 2, 3, 4]");
     assert_eq!(
         project.run("wavekiln build --explain").passes(),
-        ["device pass k_4_1 and 5 more for gfx942", "host pass k_4_1 and 5 more"]
+        Vec::from_iter((1..=6).map(|copy| format!("device pass k_4_{copy} for gfx942")))
     );
 
     project.write("build/k/gfx942/k_3_1.hsaco", "edited");

@@ -105,17 +105,12 @@ fn batched_programs_equal_solo_builds_on_every_target_and_datatype() {
     });
     project.write("config.json", config.to_string());
     let build = format!(
-        "wavekiln pooling --config config.json --datatype fp8,fp16,bf16,fp32 --arch {} --explain",
+        "wavekiln pooling --config config.json --datatype fp8,fp16,bf16,fp32 --arch {} -j2 --explain",
         TARGETS.join(",")
     );
     let ran = project.run(&build);
-    assert_eq!((ran.passes().len(), ran.steps("link")), (6, 48), "one batch, and the harness");
-    assert!(
-        ran.steps("optimiser and back end") + ran.steps("back end")
-            <= 4 * 24 + 2 * ran.steps("optimiser a sample"),
-        "{}",
-        ran.stderr
-    );
+    assert_eq!((ran.ways(), ran.steps("link")), ([48, 0, 1], 48), "the programs, and the harness");
+    assert!(ran.steps("optimiser and back end") <= 4 * 24, "twins are compiled once: {}", ran.stderr);
     assert!(project.run(&build).stderr.contains("all from the cache"));
     project.run(&format!("wavekiln verify build/bin --arch {}", TARGETS.join(",")));
 

@@ -205,11 +205,14 @@ fn a_library_is_patched_batched_or_not() {
         |options| format!("wavekiln lib [a-d].cpp --arch gfx1201 -o lib.a --explain {options} -- {LIGHT}");
     project.run(&build(""));
     assert_eq!(project.same_kernels("plain.a", "lib.a"), 4);
-    for (options, is_batched) in
-        [("--prefetch --check 1", true), ("--prefetch --exact", true), ("--prefetch --batch 1", false)]
-    {
-        let ran = project.run(&build(options));
-        assert!(!is_batched || !ran.stderr.contains("compiled alone"), "{}", ran.stderr);
+    for (options, ways) in [
+        ("--prefetch -j2 --check 1", [4, 0, 0]),
+        ("--prefetch -j2 --share-optimiser", [4, 0, 0]),
+        ("--prefetch -j2 -- -ffp-contract=fast", [0, 4, 0]),
+        ("--prefetch --batch 1 --cache empty", [0, 0, 4]),
+    ] {
+        let ran = project.run(&build(options).replace("fast --", "fast"));
+        assert_eq!(ran.ways(), ways, "{}", ran.stderr);
         for (name, offset) in [("a", 16), ("b", 32), ("c", 48), ("d", 16)] {
             project.run(&format!("llvm-ar p lib.a \"$(llvm-ar t lib.a | grep ^{name})\" > member.o"));
             let sites = sites(&project, &format!("plain/{name}.cpp.o"), "member.o", "gfx1201");

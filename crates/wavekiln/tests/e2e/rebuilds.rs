@@ -8,7 +8,7 @@ fn project_with(count: usize) -> Project {
     let project = Project::new();
     project.write(
         "include/common.hpp",
-        "#ifdef __gfx1201__\n#include \"rdna.hpp\"\n#endif\n#if __has_include(<extra.hpp>)\n#endif",
+        "#ifdef __gfx1201__\n#include \"rdna.hpp\"\n#endif\n#if __has_include(<extra.hpp>)\nint extra();\n#endif\nint common();",
     );
     project.write("include/rdna.hpp", "");
     for n in 0..count {
@@ -26,18 +26,19 @@ fn build(project: &Project, options: &str) -> Ran {
 
 #[test]
 fn exactly_the_affected_passes_run_again() {
-    // One source is compiled alone, and three in a batch.
-    for (count, subject) in [(1, "src/s0.cpp"), (3, "src/s0.cpp and 2 more")] {
+    for count in [1, 3] {
         let project = project_with(count);
-        let device = |target: &str| format!("device pass {subject} for {target}");
-        assert_eq!(build(&project, "--arch gfx942,gfx90a").passes().len(), 3);
+        let device = |target: &str| {
+            Vec::from_iter((0..count).map(|n| format!("device pass src/s{n}.cpp for {target}")))
+        };
+        assert_eq!(build(&project, "--arch gfx942,gfx90a").passes().len(), 3 * count);
         assert!(build(&project, "--arch 'GFX90A;gfx942 gfx942'").stderr.contains("all from the cache"));
         let all = "--arch gfx942,gfx90a,gfx1201";
-        assert_eq!(build(&project, all).passes(), [device("gfx1201")]);
+        assert_eq!(build(&project, all).passes(), device("gfx1201"));
 
-        project.write("include/rdna.hpp", "// edited");
+        project.write("include/rdna.hpp", "int edited();");
         let ran = build(&project, all);
-        assert_eq!(ran.passes(), [device("gfx1201")]);
+        assert_eq!(ran.passes(), device("gfx1201"));
         assert!(ran.stderr.contains("include/rdna.hpp` changed"), "{}", ran.stderr);
 
         project.run("touch include/*.hpp src/*.cpp; echo > include/unrelated.hpp");
@@ -51,61 +52,80 @@ fn exactly_the_affected_passes_run_again() {
                     project.read("include/common.hpp")
                 },
             );
-            assert_eq!(build(&project, all).passes().len(), 4, "{shadow}");
+            assert_eq!(build(&project, all).passes().len(), 4 * count, "{shadow}");
         }
     }
 }
 
 #[test]
-fn one_edited_added_or_removed_source_costs_one_batch() {
-    let project = project_with(32);
-    let options = "--arch gfx942 --batch 8";
-    assert!(build(&project, options).passes().len() >= 8);
-    project.source("src/s5.cpp", "#include <common.hpp>\nvoid run5() { launch<50>(); }");
-    assert_eq!(build(&project, options).passes().len(), 3);
-    project.run("mv src/s9.cpp .");
-    assert!(build(&project, options).passes().len() <= 2);
-    project.run("mv s9.cpp src");
-    assert_eq!(build(&project, options).passes().len(), 0);
+fn new_defines_that_leave_a_targets_text_as_it_was_repeat_no_device_pass() {
+    let project = project_with(3);
+    project.source("src/s2.cpp", "#include <common.hpp>\nvoid run2() { launch<STEPS>(); }");
+    let device_passes = |defines: &str| {
+        let ran = project
+            .run(&format!("wavekiln lib src/*.cpp -o x.a --arch gfx942 --explain -- {LIGHT} {defines}"));
+        Vec::from_iter(ran.passes().into_iter().filter(|pass| pass.starts_with("device")).map(String::from))
+    };
+    assert_eq!(device_passes("-DSTEPS=2").len(), 3);
+    assert_eq!(device_passes("-DSTEPS=2 -DOTHER"), [""; 0]);
+    assert_eq!(device_passes("-DSTEPS=5 -DOTHER"), ["device pass src/s2.cpp for gfx942"]);
+    project.says("wavekiln inspect x.a", &["_Z4fillILi5EEvPi"]);
 }
 
 #[test]
-fn an_edit_compiles_the_device_code_of_one_source_and_gives_a_clean_builds_bytes() {
-    let source = |n: usize, body: &str| format!("#include <common.hpp>\nvoid run{n}() {{ {body} }}");
-    for options in ["--arch gfx942,gfx1201", "--arch gfx942 --exact"] {
-        let project = project_with(8);
-        project.write(
-            "include/common.hpp",
-            "__device__ __attribute__((noinline)) inline int far(int x) { return x * x; }
-            template <int N> __global__ void calls(int* p) { *p = far(*p + N); }
-            template <int N> __global__ void unlaunched() {}",
-        );
-        build(&project, options);
-        let device_passes_after = |n: usize, body: &str| {
-            project.source(&format!("src/s{n}.cpp"), &source(n, body));
-            let ran = build(&project, options);
-            project.run(&format!("rm -rf clean; wavekiln lib src/*.cpp -o clean/libx.a --cache clean/cache {options} -- -Ifirst {LIGHT}"));
-            assert!(project.bytes("out/libx.a") == project.bytes("clean/libx.a"), "{options}: {body}");
-            let passes = ran
-                .passes()
-                .into_iter()
-                .filter_map(|pass| pass.strip_prefix("device pass ")?.strip_suffix(" for gfx942"));
-            passes.collect::<Vec<_>>().join(", ")
-        };
-        let whole = "src/s0.cpp and 8 more";
-        assert_eq!(device_passes_after(8, "launch<8>();"), "src/s8.cpp");
+fn an_edit_compiles_only_its_source_and_gives_a_clean_builds_bytes() {
+    let project = project_with(8);
+    project.write(
+        "include/common.hpp",
+        "__device__ __attribute__((noinline)) inline int far(int x) { return x * x; }
+        template <int N> __global__ void calls(int* p) { *p = far(*p + N); }
+        template <int N> __global__ void unlaunched() {}",
+    );
+    build(&project, "--arch gfx942 -j2");
+    for (n, body) in [
+        (8, "launch<8>();"),
+        (5, "launch<50>();"),
+        (2, "calls<1><<<1, 1>>>(nullptr);"),
+        (6, "launch<60>(); launch<1>();"),
+        (7, "calls<2><<<1, 1>>>(nullptr); launch<1>();"),
+        (3, "if (false) unlaunched<3><<<1, 1>>>();"),
+        (4, "_Pragma(\"clang fp contract(off)\") launch<4>();"),
+    ] {
+        project
+            .source(&format!("src/s{n}.cpp"), &format!("#include <common.hpp>\nvoid run{n}() {{ {body} }}"));
+        let ran = build(&project, "--arch gfx942 -j2");
         assert_eq!(
-            device_passes_after(5, "launch<50>();"),
-            "src/s5.cpp, the kernel names of src/s0.cpp and 6 more"
+            ran.passes(),
+            [format!("device pass src/s{n}.cpp for gfx942"), format!("host pass src/s{n}.cpp")]
         );
-        assert_eq!(device_passes_after(5, "launch<51>();"), "src/s5.cpp");
-        assert!(!device_passes_after(2, "calls<1><<<1, 1>>>(nullptr);").contains(whole));
-        let several = device_passes_after(6, "launch<60>(); launch<1>();");
-        assert_eq!(several.contains(whole), options.contains("--exact"), "{several}");
-        assert!(device_passes_after(7, "calls<2><<<1, 1>>>(nullptr); launch<1>();").contains(whole));
-        device_passes_after(7, "launch<7>();");
-        assert!(device_passes_after(3, "if (false) unlaunched<3><<<1, 1>>>();").contains(whole));
+        let rebuilt = project.bytes("out/libx.a");
+        project.run("rm -rf empty");
+        build(&project, "--arch gfx942 -j2 --cache empty");
+        assert!(project.bytes("out/libx.a") == rebuilt, "{body}");
     }
+    project.run("mv src/s1.cpp .");
+    assert_eq!(build(&project, "--arch gfx942").passes(), [""; 0]);
+}
+
+#[test]
+fn an_overload_that_an_edit_removes_leaves_no_trace_in_another_source() {
+    let project = Project::new();
+    project.write(
+        "include/step.hpp",
+        "struct Cell { int v; }; template <class T> __device__ int step(T t) { return t.v; }
+        template <class T> __global__ void each(T* cells, int* out) { *out = step(*cells); }",
+    );
+    project.source("src/a.cpp", "#include <step.hpp>\n__device__ int step(Cell c) { return -c.v; }");
+    project.source(
+        "src/b.cpp",
+        "#include <step.hpp>\nvoid go(Cell* cells, int* out) { each<<<1, 1>>>(cells, out); }",
+    );
+    build(&project, "--arch gfx942 -j2");
+    project.edit("src/a.cpp", "int step(", "int negated(");
+    build(&project, "--arch gfx942 -j2");
+    let rebuilt = project.bytes("out/libx.a");
+    assert_eq!(build(&project, "--arch gfx942 -j2 --cache empty").ways(), [2, 0, 0]);
+    assert!(project.bytes("out/libx.a") == rebuilt);
 }
 
 #[test]
@@ -133,45 +153,48 @@ fn dead_code_that_reorders_another_sources_kernels_does_so_after_an_edit_too() {
             .source(&format!("src/s{n}.cpp"), &format!("#include <common.hpp>\nvoid run{n}() {{ {body} }}"));
     };
     source(3, "launch<30>(); launch<31>();");
-    build(&project, "--arch gfx942 --exact");
+    build(&project, "--arch gfx942");
     for body in ["launch<0>(); if (false) launch<31>();", "launch<0>();"] {
         for (n, body) in [(0, body), (3, &format!("launch<30>(); launch<31>(); // after {body}\n"))] {
             source(n, body);
-            build(&project, "--arch gfx942 --exact");
+            build(&project, "--arch gfx942");
             let rebuilt = project.bytes("out/libx.a");
             project.run("rm -rf empty");
-            build(&project, "--arch gfx942 --exact --cache empty");
+            build(&project, "--arch gfx942 --cache empty");
             assert!(project.bytes("out/libx.a") == rebuilt, "{body}");
         }
     }
 }
 
 #[test]
-fn another_library_takes_the_device_code_of_the_sources_that_both_have() {
+fn another_library_takes_the_passes_of_the_sources_that_both_have() {
     let project = project_with(6);
     build(&project, "--arch gfx942");
     let ran = project
         .run(&format!("wavekiln lib src/s[135].cpp -o liby.a --explain --arch gfx942 -- -Ifirst {LIGHT}"));
-    assert_eq!(
-        ran.passes(),
-        [
-            "device pass the kernel names of src/s1.cpp and 2 more for gfx942",
-            "host pass src/s1.cpp and 2 more"
-        ]
-    );
+    assert_eq!(ran.passes(), [""; 0]);
     project.plain_library("src/s[135].cpp", &format!("--offload-arch=gfx942 {LIGHT}"));
     assert_eq!(project.same_kernels("plain.a", "liby.a"), 3);
 }
 
 #[test]
-fn the_bytes_depend_on_neither_the_folder_nor_the_jobs_nor_the_cache() {
+fn the_bytes_depend_on_neither_the_folder_nor_the_jobs_nor_the_batches_nor_the_cache() {
     let (first, second) = (project_with(7), project_with(7));
     for project in [&first, &second] {
-        project.source("src/alone.cpp", "static const char* file() { return __FILE__; } const char* name() { launch<9>(); return file(); }");
+        project.source("src/file.cpp", "static const char* file() { return __FILE__; } const char* name() { launch<9>(); return file(); }");
+        for name in ["a", "b"] {
+            project.source(
+                &format!("src/{name}.cpp"),
+                &format!("#pragma pack(1)\nvoid {name}() {{ launch<3>(); }}"),
+            );
+        }
     }
-    build(&first, "--arch gfx942,gfx1201 -j1");
-    build(&second, "--arch gfx1201,gfx942 -j4");
-    assert!(first.bytes("out/libx.a") == second.bytes("out/libx.a"));
+    assert_eq!(build(&first, "--arch gfx942,gfx1201 -j1").ways(), [7, 3, 0]);
+    for options in ["-j64", "-j4", "-j1 --batch 2", "-j2 --batch 3", "-j2 --memory 100M"] {
+        second.run("rm -rf empty");
+        build(&second, &format!("--arch gfx1201,gfx942 --cache empty {options}"));
+        assert!(first.bytes("out/libx.a") == second.bytes("out/libx.a"), "{options}");
+    }
 
     let moved = format!(
         "mv '{}' moved; cd moved; rm -r out; WAVEKILN_CACHE='{}'",
@@ -233,7 +256,7 @@ fn the_cache_can_be_measured_pruned_and_emptied() {
     assert!((1..=100 << 10).contains(&bytes()));
     project.run("wavekiln cache clean");
     assert_eq!(bytes(), 0);
-    assert_eq!(build(&project, "--arch gfx942").passes().len(), 2);
+    assert_eq!(build(&project, "--arch gfx942").passes().len(), 4);
 }
 
 #[test]

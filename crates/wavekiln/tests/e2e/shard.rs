@@ -63,9 +63,9 @@ fn every_shard_count_gives_the_same_kernels_in_the_recipes_order() {
     );
     for count in [1, 16, 7, 3] {
         project.run(&shard("ops", count));
-        let ran =
-            project.run(&format!("wavekiln lib gen/*.cpp --arch gfx942 -o {count}.a --explain -- {LIGHT}"));
-        assert_eq!(ran.passes().len(), 2, "{}", ran.stderr);
+        let ran = project
+            .run(&format!("wavekiln lib gen/*.cpp --arch gfx942 -o {count}.a -j2 --explain -- {LIGHT}"));
+        assert_eq!(ran.ways()[0], if count > 1 { count as usize } else { 0 }, "{}", ran.stderr);
         assert_eq!(project.same_kernels("1.a", &format!("{count}.a")), 7);
         let grids: Vec<_> = project
             .run_with(&format!("{count}.a"))
@@ -81,17 +81,17 @@ fn every_shard_count_gives_the_same_kernels_in_the_recipes_order() {
 }
 
 #[test]
-fn the_same_shard_of_sibling_families_makes_a_batch() {
+fn the_same_shard_of_sibling_families_is_merged() {
     let project = Project::new();
     project.write("include/unguarded.hpp", "struct Once {};");
     project.write("family.in", format!("#include \"unguarded.hpp\"\n{TEMPLATE}"));
     for (name, offset) in [("a", 10), ("b", 20), ("c", 30), ("d", 40)] {
         project.run(&format!("{} -D OFFSET={offset}", shard(name, 2)));
     }
-    let ran = project.run(&format!("wavekiln lib gen/*.cpp --arch gfx942 -o ours.a --explain -- {LIGHT}"));
-    let hosts: Vec<_> =
-        ran.passes().into_iter().filter_map(|pass| pass.strip_prefix("host pass gen/")).collect();
-    assert_eq!(hosts, ["a.cpp and 3 more", "a_shard_0.cpp and 3 more", "a_shard_1.cpp and 3 more"]);
+    project.run(&format!("wavekiln lib gen/*_shard_*.cpp --arch gfx942 -o ours.a --batch 4 -j2 -- {LIGHT}"));
+    let front_ends =
+        [0, 1].map(|shard| format!("merged front end gen/a_shard_{shard}.cpp and 3 more for gfx942"));
+    project.says("wavekiln report --json", &front_ends.each_ref().map(String::as_str));
     project.plain_library("gen/*.cpp", &format!("--offload-arch=gfx942 {LIGHT}"));
     assert_eq!(project.same_kernels("plain.a", "ours.a"), 28);
 }

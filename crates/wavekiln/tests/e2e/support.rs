@@ -267,11 +267,17 @@ impl Ran {
         passes
     }
 
-    /// From `--explain`: why a source was compiled alone.
-    pub fn alone(&self, source: &str) -> Option<&str> {
-        self.stderr
-            .lines()
-            .find_map(|line| line.strip_prefix(&format!("explain: {source}: compiled alone, because ")))
+    /// From `--explain`: the way that a source took, with any reason.
+    #[track_caller]
+    pub fn way(&self, source: &str) -> &str {
+        let start = format!("explain: {source}: compiled ");
+        let way = self.stderr.lines().find_map(|line| line.strip_prefix(&start));
+        way.unwrap_or_else(|| panic!("`{source}` was not compiled:\n{}", self.stderr))
+    }
+
+    /// From `--explain`: how many sources were merged, forked and compiled alone.
+    pub fn ways(&self) -> [usize; 3] {
+        ["merged", "forked", "alone"].map(|way| self.stderr.matches(&format!(": compiled {way}")).count())
     }
 
     /// From `--explain`: how many steps of this kind ran.
