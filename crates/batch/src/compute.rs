@@ -15,7 +15,7 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use engine::{Blob, Outputs, Task};
+use engine::{Blob, Key, Outputs, Task};
 use toolchain::{Result, pass::OUTPUT, prefetch};
 
 use crate::{
@@ -45,7 +45,25 @@ struct Work<'a> {
     done: Mutex<Computed>,
 }
 
+/// A build that has the same misses as another waits for that one, and takes its results.
 pub fn compute(task: &Task, compiler: &Compiler, passes: &[&UnitPass]) -> Result<Computed> {
+    if passes.is_empty() {
+        return Ok(Computed::default());
+    }
+    let all = Key::new("batch").with_all("a pass", passes.iter().map(|pass| pass.key().digest()));
+    task.exclusively(&all, || {
+        let mut results = BTreeMap::new();
+        for (place, pass) in passes.iter().enumerate() {
+            match pass.look_up(task)? {
+                Some(result) => results.insert(place, result),
+                None => return compute_now(task, compiler, passes),
+            };
+        }
+        Ok(Computed { results, ..Computed::default() })
+    })
+}
+
+fn compute_now(task: &Task, compiler: &Compiler, passes: &[&UnitPass]) -> Result<Computed> {
     let (units, refused) = sort::load(passes)?;
     let work = Work { task, compiler, passes: units.len(), done: Mutex::default() };
     refused.into_iter().try_for_each(|(place, reason)| work.store(passes[place], place, Err(reason)))?;

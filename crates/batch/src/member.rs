@@ -86,6 +86,7 @@ impl Compilers {
                 Err(reason) => Err(reason.clone()),
             };
             slots.push(match flattened {
+                Ok((_, outputs)) if outputs.files.is_empty() => Slot::Known(Err(Cause::TooLarge.into())),
                 Ok((split, outputs)) => {
                     let (name, headers) = (input.subject.clone(), outputs.file(OUTPUT)?.clone());
                     if !outputs.cached {

@@ -13,8 +13,11 @@ use crate::{
     way::{Cause, Reason, Route},
 };
 
-/// The passes whose texts can be shared, and for the others their places with the reason.
-pub fn load<'a>(passes: &[&'a UnitPass]) -> Result<(Vec<Loaded<'a>>, Vec<(usize, Reason)>)> {
+/// The place of a pass that needs the plain compile, and why.
+pub type Unshareable = (usize, Reason);
+
+/// Returns the passes whose texts can be shared, and the others.
+pub fn load<'a>(passes: &[&'a UnitPass]) -> Result<(Vec<Loaded<'a>>, Vec<Unshareable>)> {
     let (mut heads, mut known_pieces) = (BTreeMap::new(), Default::default());
     let (mut loaded, mut refused) = (Vec::new(), Vec::new());
     for (place, &pass) in passes.iter().enumerate() {
@@ -23,21 +26,26 @@ pub fn load<'a>(passes: &[&'a UnitPass]) -> Result<(Vec<Loaded<'a>>, Vec<(usize,
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let text = fork::unpack(&pass.headers)?;
-                let mut head = Flattened::parse(&text);
-                head.share_pieces(&mut known_pieces);
-                entry.insert((head, file_dependence(&text)))
+                entry.insert(match file_dependence(&text) {
+                    None => Ok(Flattened::parse(&text).sharing_pieces(&mut known_pieces)),
+                    Some(reason) => Err(reason),
+                })
             }
         };
         let marker = format!("\n# {} {}\n", source.first_line_of_rest, quoted(&source.path));
         let rest = [marker.into_bytes(), source.rest.bytes()?].concat();
-        match head.1.clone().or_else(|| file_dependence(&rest)) {
-            Some(mut reason) => {
+        match head
+            .as_ref()
+            .map_err(Reason::clone)
+            .and_then(|head| file_dependence(&rest).map_or(Ok(head), Err))
+        {
+            Err(mut reason) => {
                 if let Some((file, _)) = reason.place.as_mut().filter(|(file, _)| file == HEAD) {
                     file.clone_from(&source.path);
                 }
                 refused.push((place, reason));
             }
-            None => loaded.push(Loaded { pass, place, text: head.0.text_of(source, &rest) }),
+            Ok(head) => loaded.push(Loaded { pass, place, text: head.text_of(source, &rest) }),
         }
     }
     Ok((loaded, refused))

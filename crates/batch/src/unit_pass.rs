@@ -91,7 +91,7 @@ pub struct UnitPass {
 pub type PassResult = std::result::Result<Blob, Reason>;
 
 impl UnitPass {
-    fn key(&self) -> Key {
+    pub fn key(&self) -> Key {
         let key = self.compiler.key.clone().with("the name of the source", &self.source.path);
         key.with("the text of its headers", self.headers.digest())
             .with("the source", self.source.rest.digest())

@@ -119,6 +119,16 @@ impl Task<'_> {
         Ok(())
     }
 
+    /// Does `work` while no other thread or process does so for `key`.
+    pub fn exclusively<R, E: From<Error>>(
+        &self,
+        key: &Key,
+        work: impl FnOnce() -> Result<R, E>,
+    ) -> Result<R, E> {
+        let _claim = self.claim(key.digest())?;
+        work()
+    }
+
     fn claim(&self, key: Digest) -> Result<crate::store::Claim> {
         let mut pause = Duration::from_millis(1);
         loop {

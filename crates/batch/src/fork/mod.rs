@@ -31,8 +31,7 @@ const LARGEST_TREE: usize = 24 << 20;
 const SMALL_TEXT: usize = 1 << 20;
 
 /// A text has been flattened with its real search path. A look-up that is left would get a wrong answer, so it fails.
-const PREAMBLE: &str = r#"#pragma clang diagnostic ignored "-Wunknown-warning-option"
-#pragma clang diagnostic ignored "-Wgnu-line-marker"
+const PREAMBLE: &str = r#"#pragma clang diagnostic ignored "-Wgnu-line-marker"
 #pragma clang diagnostic error "-Wpragma-once-outside-header"
 #pragma clang diagnostic push
 #pragma clang diagnostic ignored "-Weverything"

@@ -81,8 +81,8 @@ pub fn cut(task: &Task, subject: &str, module: &Blob, request: &Request) -> Resu
         reads: vec![program],
         outputs: vec![step::OUT.to_owned()],
         intermediate: Some(step::IR_ENDING),
-        // What it produces is long work, so it must not wait behind short jobs.
-        estimate: Cost { seconds: 5.0, memory: (50 << 20) + 2 * size },
+        // More than it takes: what it produces is long work, so it must not wait behind short jobs.
+        estimate: Cost { seconds: 0.05 + size as f64 / 1e7, memory: (50 << 20) + 2 * size },
         ..Action::default()
     })?;
     let reply: step::Reply = serde_json::from_slice(&outputs.file(step::REPLY)?.bytes()?)?;

@@ -74,11 +74,7 @@ pub fn parse(code: &[Token], start: usize) -> Option<Declaration> {
     }
     let simple = |shape, names: Vec<usize>| {
         let end = statement_end(code, at)?;
-        (!code[at..end].iter().any(|token| token.is_any(&CLASS_KEYS))).then_some(Declaration {
-            shape,
-            names,
-            end,
-        })
+        (!may_declare_a_type(&code[at..end])).then_some(Declaration { shape, names, end })
     };
     match code.get(at)?.text {
         b";" | b"static_assert" => simple(Shape::Nothing, Vec::new()),
@@ -169,13 +165,12 @@ fn declarator(code: &[Token], start: usize, template: Template) -> Option<Declar
     let (end, body) =
         if has_parameters { function_end(code, at)? } else { (initialiser_end(code, at)?, None) };
     let signature = &code[start..body.unwrap_or(if has_parameters { end } else { at })];
-    if signature.iter().any(|token| token.is_any(&CLASS_KEYS)) {
+    if may_declare_a_type(signature) || !has_parameters && has_lambda(&code[at..end]) {
         return None;
     }
-    let is_unqualified = !is_at(code, name + 1, "::")
-        && !(is_at(code, name + 1, "<") && is_at(code, angle_end(code, name + 1)?, "::"));
+    let after_name = if is_at(code, name + 1, "<") { angle_end(code, name + 1)? } else { name + 1 };
     let is_plain = has_parameters
-        && is_unqualified
+        && !is_at(code, after_name, "::")
         && !signature.iter().any(|token| token.is_any(&NOT_PLAIN) || token.is("="));
     let shape = match (template, is_plain, body) {
         (Template::None, true, Some(_)) => Shape::PlainFunction,
@@ -186,6 +181,17 @@ fn declarator(code: &[Token], start: usize, template: Template) -> Option<Declar
         _ => Shape::Entity,
     };
     Some(Declaration { shape, names: vec![name], end })
+}
+
+fn may_declare_a_type(code: &[Token]) -> bool {
+    code.iter().any(|token| token.is_any(&CLASS_KEYS)) || has_lambda(code)
+}
+
+/// Outside a function or a class, a lambda's symbol counts the others in its namespace.
+fn has_lambda(code: &[Token]) -> bool {
+    let starts_one =
+        |before: &Token| before.kind == Kind::Punctuation && !before.is_any(&[")", "]", "[", "}"]);
+    code.windows(3).any(|it| starts_one(&it[0]) && it[1].is("[") && !it[2].is("["))
 }
 
 fn is_name(token: &Token) -> bool {
@@ -280,6 +286,7 @@ mod tests {
             "void x(struct y*);",
             "bool operator==(T, T);",
             "enum { x };",
+            "constexpr auto x = [] { return 1; };",
             "using enum E;",
             "inline namespace x {}",
         ] {

@@ -23,7 +23,7 @@ use crate::{
         lex::{Kind, tokens},
         pieces::Flattened,
     },
-    unit_pass::Merging,
+    unit_pass::{Merging, UnitPass},
     way::{Cause, Reason},
 };
 
@@ -136,7 +136,7 @@ fn put_alike_together(task: &Task, members: &mut Vec<(Unit, Member)>) -> Result<
     let heads = Vec::from_iter(BTreeMap::from_iter(first_passes().map(|pass| (pass.headers.digest(), pass))));
     let mut outlines = HashMap::<Digest, Vec<[u8; 32]>>::new();
     if heads.len() > 1 {
-        let outline = |(digest, pass): &(Digest, &crate::unit_pass::UnitPass)| {
+        let outline = |(digest, pass): &(Digest, &UnitPass)| {
             let flattened = Flattened::parse(&fork::unpack(&pass.headers)?);
             // The last two pieces are the ends of the source and of its own header.
             let common = flattened.pieces().len().saturating_sub(2);

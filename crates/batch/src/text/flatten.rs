@@ -19,6 +19,8 @@ use super::{
 };
 use crate::way::{Cause, Reason};
 
+/// About ten times all of CK's headers. Texts are kept in this process, which no memory budget covers.
+const LARGEST_TEXT: u64 = 100 << 20;
 const OPTIONS: [&str; 5] =
     ["-E", "-frewrite-includes", "-D__COUNTER__=@", "-Wno-builtin-macro-redefined", "-Wno-unused-macros"];
 
@@ -26,7 +28,7 @@ const OPTIONS: [&str; 5] =
 const VOLATILE_MACROS: [&str; 6] =
     ["__BASE_FILE__", "__INCLUDE_LEVEL__", "__TIMESTAMP__", "__DATE__", "__TIME__", "__has_embed"];
 
-/// The output is packed. `pass` is that of one of the sources that have this head.
+/// The output is packed, and absent if it is too large. `pass` is that of one of the sources that have this head.
 pub fn flatten(task: &Task, pass: Pass, split: &Split) -> Result<Outputs> {
     let mut files = pass.input.files.clone();
     files.retain(|(name, _)| *name != split.path);
@@ -43,7 +45,12 @@ pub fn flatten(task: &Task, pass: Pass, split: &Split) -> Result<Outputs> {
         ..Pass { input: &input, job: &job, ..pass }.action()
     };
     action.reads.retain(|path| *path != split.head_path);
-    Ok(task.memo(Some(&action.label()), &task.key(&action)?.private(), |task| task.execute(&action))?)
+    task.run_then(&action, &toolchain::own_code(task)?, |mut outputs| {
+        let size =
+            std::io::copy(&mut zstd::Decoder::new(outputs.file(OUTPUT)?.reader()?)?, &mut std::io::sink())?;
+        outputs.files.retain(|name, _| name == OUTPUT && size <= LARGEST_TEXT);
+        Ok(outputs)
+    })
 }
 
 /// The first thing in `text` that would mean something else in a flattened text, or on another day.

@@ -77,13 +77,14 @@ impl Flattened {
     }
 
     /// Keeps one copy of each piece for many heads, which mostly have the same headers.
-    pub fn share_pieces(&mut self, known: &mut HashMap<[u8; 32], Arc<Piece>>) {
+    pub fn sharing_pieces(mut self, known: &mut HashMap<[u8; 32], Arc<Piece>>) -> Self {
         for piece in &mut self.0 {
             let first = known.entry(piece.identity).or_insert_with(|| piece.clone());
             if first == piece {
                 *piece = first.clone();
             }
         }
+        self
     }
 
     pub fn pieces(&self) -> &[Arc<Piece>] {

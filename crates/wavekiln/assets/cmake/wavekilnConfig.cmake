@@ -7,7 +7,7 @@ cmake_policy(VERSION 3.21)
 
 set(wavekiln_EXECUTABLE [=====[@PROGRAM@]=====] CACHE INTERNAL "")
 set(WAVEKILN_OPTIONS "" CACHE STRING "Options for every wavekiln command that builds, such as --memory=32G")
-set(WAVEKILN_BATCH_OPTIONS "" CACHE STRING "Options for the wavekiln commands that batch, such as --exact")
+set(WAVEKILN_BATCH_OPTIONS "" CACHE STRING "Options for the wavekiln commands that batch, such as --share-optimiser")
 
 # The functions always come from the binary itself, so an upgrade needs no further step.
 execute_process(COMMAND "${wavekiln_EXECUTABLE}" cmake-dir "${CMAKE_BINARY_DIR}/CMakeFiles/wavekiln"

@@ -78,7 +78,7 @@ pub struct Family {
     /// Use Composable Kernel's headers and flags.
     #[serde(default)]
     pub ck: bool,
-    /// The most variants in one batch. The default is 128, or 32 with `ck`.
+    /// The most variants in one batch. By default the jobs and the memory decide.
     pub batch: Option<NonZeroUsize>,
     /// The values on which the variants of a batch should agree, ahead of the parameters in their order.
     #[serde(default)]

@@ -93,13 +93,12 @@ fn sources_that_part_inside_their_own_headers_share_what_comes_before() {
         ],
     );
     let record = project.run("wavekiln report --json").stdout;
-    assert_eq!(record.matches("\"label\": \"host code of").count(), 1, "{record}");
+    assert_eq!(record.matches("\"label\":\"host code of").count(), 1, "{record}");
 }
 
 #[test]
 fn code_before_the_last_include_has_its_own_files_name() {
-    let source =
-        "static const char* own() { return __FILE__; }\n#include \"hip.hpp\"\nvoid RUN() { printf(own()); }";
+    let source = "static const char* own() { return __FILE__; }\n#include \"hip.hpp\"\nvoid RUN() { launch<1>(); printf(own()); }";
     assert_eq!(build_both_ways("", &[source, source], "").2, "s0.cpps1.cpp");
 }
 
@@ -337,7 +336,7 @@ fn a_forked_source_has_its_own_name_and_lines_in_its_debug_information() {
         let rows = format!("llvm-dwarfdump --debug-line {object} | grep ^0x | cut -c1-33");
         project
             .run(&format!(
-                "{rows}; llvm-dwarfdump {object} | grep -m1 DW_AT_name; llvm-nm -a {object} | grep ' a '"
+                "{rows}; llvm-dwarfdump {object} | grep DW_AT_name | sed -n 1p; llvm-nm -a {object} | grep ' a '"
             ))
             .stdout
     };

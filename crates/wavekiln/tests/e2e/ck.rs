@@ -24,11 +24,11 @@ fn the_fmha_example_launches_a_kernel_from_a_batched_library() {
             ))
         });
         project.run(&format!(
-            "wavekiln lib gen/*.cpp --arch gfx942 -o libfmha.a -j2 --check 1 --explain -- {flags}"
+            "wavekiln lib gen/*.cpp --arch gfx942 -o libfmha.a -j2 --check 2 --explain -- {flags}"
         ))
     });
     assert_eq!(ran.ways()[0], 4, "{}", ran.stderr);
-    assert!(ran.stderr.contains("1 kernel are the same"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("and 1 kernel are the same"), "{}", ran.stderr);
 
     project.run(&format!("{} example_fmha_fwd.o libfmha.a --hip-link -fuse-ld=lld -o example", clang()));
     let (ran, launches) =

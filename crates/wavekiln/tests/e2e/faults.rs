@@ -79,6 +79,15 @@ fn after_a_kill_two_builds_share_only_the_rest() {
 }
 
 #[test]
+fn two_builds_of_one_library_compile_each_pass_once() {
+    let project = Project::with_sources(6);
+    let [first, second] = ["a", "b"].map(|out| build(&format!("--out {out}/x.a -j2 --explain")));
+    let ran = project.run(&format!("{first} & {second}; wait $!"));
+    assert_eq!(ran.passes().len(), 12, "{}", ran.stderr);
+    assert_eq!(project.files("a"), project.files("b"));
+}
+
+#[test]
 fn with_a_history_the_longest_job_starts_first() {
     let project = Project::with_sources(3);
     let slow = "constexpr int slow() { int x = 0; for (int i = 0; i < 600000; ++i) x ^= i; return x; } static_assert(slow() != -1);";

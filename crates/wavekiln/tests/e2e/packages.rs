@@ -25,12 +25,12 @@ fn cargo_install_and_the_wheel_each_run_pooling_cmake_and_pip() {
     let checkout = Path::new(&target).join("checkout").display().to_string();
     project.run(&format!(
         "rm -rf '{checkout}'; mkdir '{checkout}'; cd '{REPOSITORY}'
-         cp -a Cargo.* LICENSE README.md pyproject.toml bench crates examples fuzz python '{checkout}'
+         cp -a Cargo.* LICENSE README.md pyproject.toml bench crates examples fuzz python tests '{checkout}'
          cd '{checkout}'; git init -q; git add .; git -c user.name=test -c user.email=test@localhost commit -qm copy"
     ));
     // Both hold the same crate, so the quickest build of it will do.
     let cargo = format!(
-        "export CARGO_TARGET_DIR='{target}' CARGO_INCREMENTAL=0; quick=(); for crate in amdgpu engine tensile toolchain wavekiln
+        "export CARGO_TARGET_DIR='{target}' CARGO_INCREMENTAL=0; quick=(); for crate in amdgpu batch engine tensile toolchain wavekiln
          do quick+=(--config profile.dev.package.$crate.opt-level=0 --config profile.dev.package.$crate.debug=0); done"
     );
     project.run(&format!(

@@ -115,8 +115,8 @@ fn is_the_same_remotely(
 #[test]
 fn a_library_is_the_same_and_short_actions_travel_in_groups() {
     let project = library(24);
-    // Two batches are each scanned here for kernel bodies and for three passes, and the link is scanned once.
-    let server = is_the_same_remotely(&project, build, 9);
+    // The headers are read here for three passes, and the link is scanned once.
+    let server = is_the_same_remotely(&project, build, 4);
     assert!(server.requests() < 60, "{} requests for over 120 actions", server.requests());
     let stored =
         |cache: &str| project.run(&format!("cat {cache}/*/blobs/*/* | grep -ac '^define ' || true")).stdout;

@@ -164,7 +164,7 @@ fn a_compiler_that_crashes_or_hangs_is_named_and_ended() {
     project.source("src/1.cpp", "#include \"never.hpp\"");
     project.fails(
         &build("--out x.a --time-limit 3"),
-        &["pass src/1.cpp", "was stopped after 3 s", "--time-limit"],
+        &["src/1.cpp for gfx942 was stopped after 3 s", "--time-limit"],
     );
     assert!(project.actions().is_empty() && !project.path("x.a").exists());
 }

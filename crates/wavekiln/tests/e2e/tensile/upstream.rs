@@ -73,8 +73,9 @@ fn the_recipes_library_has_upstreams_kernels_catalogs_and_launches() {
 #[test]
 fn fallback_files_share_a_front_end_and_keep_their_kernels() {
     let project = Project::with_logic(2, &["hip/hip_Cijk_Ailk_Bljk_[SDCH]B*.yaml", PURE_HALF]);
-    let printed = build_both(&project, &format!("{LAZY} --architecture=gfx1100"));
-    let passes = printed.matches("explain: device pass TensileLibrary").count();
+    build_both(&project, &format!("{LAZY} --architecture=gfx1100"));
+    let printed = project.run("wavekiln report --json").stdout;
+    let passes = printed.matches("\"label\":\"device code of TensileLibrary").count();
     let files =
         project.library_files("ours").keys().filter(|name| name.ends_with("fallback_gfx1100.hsaco")).count();
     assert!(printed.contains(" more for gfx1100") && passes < files, "{printed}");
