@@ -150,6 +150,8 @@ fn run_tree(
     files: BTreeMap<String, Blob>,
     leaves: usize,
 ) -> Result<Option<Outputs>> {
+    // A child that frees the syntax tree has to copy its parent's pages first, and gives no memory back.
+    action.args.retain(|arg| arg != "-clear-ast-before-backend");
     action.inputs.extend(files);
     action
         .inputs

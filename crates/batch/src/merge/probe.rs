@@ -97,7 +97,7 @@ fn ordinary_bodies<'c, 't>(code: &'c [Token<'t>]) -> Vec<&'c [Token<'t>]> {
                 let is_ordinary = is_whole && !has(&NOT_ORDINARY);
                 let opens_scope =
                     has(&["namespace", "struct", "class"]) || head.len() == 2 && head[0].is("extern");
-                if is_ordinary && opens_scope && !has(&["(", "enum"]) {
+                if is_ordinary && opens_scope && (has(&["namespace"]) || !has(&["(", "enum"])) {
                     (at + 1, at + 1)
                 } else {
                     if is_ordinary
@@ -159,7 +159,7 @@ mod tests {
 
     #[test]
     fn only_what_is_surely_an_ordinary_body_is_left_out() {
-        let text = "namespace n { inline int a() { GONE; } struct S { int b() const { GONE; } constexpr S() : x{1}, y(2) { KEPT; } }; }
+        let text = "namespace n __attribute__((visibility(\"default\"))) { inline int a() { GONE; } struct S { int b() const { GONE; } constexpr S() : x{1}, y(2) { KEPT; } }; }
             template <class T> struct U { int c() { KEPT; } }; template <class T> requires requires { KEPT; } void d() { KEPT; }
             template <class T> void e() try { KEPT; } catch (...) { KEPT; } auto f() { KEPT; } int g = [] () { KEPT; } ();";
         let left = String::from_utf8(without_bodies(text.as_bytes(), Omit::OrdinaryBodiesToo)).unwrap();
