@@ -12,6 +12,7 @@ if ! cargo fmt --version >/dev/null 2>&1 || ! cargo clippy --version >/dev/null 
   rustup component add rustfmt clippy
 fi
 cargo fmt --all --check
+rustfmt --edition 2024 --check crates/batch/preload/fork.rs
 cargo clippy --workspace --all-targets --locked -- -D warnings
 
 mapfile -t scripts < <(find_files '*.sh')

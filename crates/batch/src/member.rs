@@ -1,6 +1,9 @@
 //! A source with what is known of each of its passes, and the work that gives it an object for each.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use engine::{Blob, Task};
 use toolchain::{
@@ -39,6 +42,13 @@ pub struct Member {
 enum Slot {
     Known(PassResult),
     Missing(UnitPass),
+}
+
+#[derive(Clone)]
+struct Done {
+    result: PassResult,
+    /// `None` if it came from the cache.
+    route: Option<Route>,
 }
 
 /// What [`Compilers::compile`] did for one member.
@@ -121,58 +131,10 @@ impl Compilers {
 
     /// Returns what each member got, and what the compilers printed.
     pub fn compile(&self, task: &Task, members: &[&Member]) -> Result<(Vec<Objects>, Vec<String>)> {
-        let numbered = Vec::from_iter(self.each.iter().enumerate());
-        let computed =
-            task.map(&numbered, |(index, compiler)| compute(task, compiler, &missing(members, *index)));
-        let (mut all, mut warnings) = (vec![Vec::new(); members.len()], Vec::new());
-        for (index, computed) in computed.into_iter().enumerate() {
-            let Computed { mut results, mut routes, warnings: printed } = computed?;
-            warnings.extend(printed);
-            let mut places = 0..;
-            for (member, passes) in members.iter().zip(&mut all) {
-                passes.push(match &member.slots[index] {
-                    Slot::Known(result) => (result.clone(), None),
-                    Slot::Missing(_) => {
-                        let place = places.next().unwrap_or_default();
-                        (results.remove(&place).ok_or(Error::WithBatch)?, routes.remove(&place))
-                    }
-                });
-            }
-        }
-
-        // After one failure the others are most likely the same, as with a broken header.
-        let failed = std::sync::OnceLock::new();
-        let finished = task.map(&Vec::from_iter(members.iter().zip(all)), |(member, passes)| {
-            let (mut objects, mut routes, mut log) = (Vec::new(), Vec::new(), Vec::new());
-            for (compiler, (result, route)) in self.each.iter().zip(passes) {
-                let reason = match result {
-                    Ok(object) => {
-                        objects.push(object.clone());
-                        routes.push(route.clone());
-                        continue;
-                    }
-                    Err(reason) => reason,
-                };
-                let may_run = task.engine().keeps_going() || failed.get().is_none();
-                let ran = if may_run {
-                    self.compile_plainly(task, compiler, &member.input)
-                } else {
-                    Err(Error::WithBatch)
-                };
-                match ran {
-                    Ok(outputs) => {
-                        routes.push((!outputs.cached).then(|| Route::alone(reason.clone())));
-                        log.extend((!outputs.cached).then_some(outputs.log));
-                        objects.extend(outputs.files.get(OUTPUT).cloned());
-                    }
-                    Err(error) => {
-                        let is_news = task.engine().keeps_going() || failed.set(()).is_ok();
-                        let objects = Err(if is_news { error } else { Error::WithBatch });
-                        return (Objects { objects, route: Some(Route::alone(reason.clone())) }, Vec::new());
-                    }
-                }
-            }
-            (Objects { objects: Ok(objects), route: slowest(routes) }, log)
+        let (passes, mut warnings) = self.compute_missing(task, members)?;
+        let has_failed = AtomicBool::new(false);
+        let finished = task.map(&Vec::from_iter(members.iter().zip(passes)), |(member, passes)| {
+            self.finish(task, member, passes, &has_failed)
         });
         let (objects, logs): (Vec<_>, Vec<_>) = finished.into_iter().unzip();
         warnings.extend(logs.concat());
@@ -183,6 +145,70 @@ impl Compilers {
         let from_headers = members.iter().flat_map(|member| &member.header_warnings);
         let from_headers = Vec::from_iter(from_headers.filter(|log| log.lines().any(is_new)).cloned());
         Ok((objects, [from_headers, warnings].concat()))
+    }
+
+    /// Returns every pass of each member, and what the compilers printed.
+    fn compute_missing(&self, task: &Task, members: &[&Member]) -> Result<(Vec<Vec<Done>>, Vec<String>)> {
+        let numbered = Vec::from_iter(self.each.iter().enumerate());
+        let computed =
+            task.map(&numbered, |(index, compiler)| compute(task, compiler, &missing(members, *index)));
+        let (mut all, mut warnings) = (vec![Vec::new(); members.len()], Vec::new());
+        for (index, computed) in computed.into_iter().enumerate() {
+            let Computed { results, mut routes, warnings: printed } = computed?;
+            warnings.extend(printed);
+            let mut results = results.into_iter();
+            for (member, passes) in members.iter().zip(&mut all) {
+                passes.push(match &member.slots[index] {
+                    Slot::Known(result) => Done { result: result.clone(), route: None },
+                    Slot::Missing(_) => {
+                        let (place, result) = results.next().ok_or(Error::WithBatch)?;
+                        Done { result, route: routes.remove(&place) }
+                    }
+                });
+            }
+        }
+        Ok((all, warnings))
+    }
+
+    /// Gives a member's refused passes the plain compile, and returns what that printed too. After one member has
+    /// failed, the others are not tried: with a broken header, they would all say the same.
+    fn finish(
+        &self,
+        task: &Task,
+        member: &Member,
+        passes: &[Done],
+        has_failed: &AtomicBool,
+    ) -> (Objects, Vec<String>) {
+        let (mut objects, mut routes, mut logs) = (Vec::new(), Vec::new(), Vec::new());
+        for (compiler, Done { result, route }) in self.each.iter().zip(passes) {
+            let reason = match result {
+                Ok(object) => {
+                    objects.push(object.clone());
+                    routes.push(route.clone());
+                    continue;
+                }
+                Err(reason) => reason,
+            };
+            let route = Some(Route::alone(reason.clone()));
+            if has_failed.load(Relaxed) {
+                return (Objects { objects: Err(Error::WithBatch), route: None }, logs);
+            }
+            match self.compile_plainly(task, compiler, &member.input) {
+                Ok(mut outputs) => {
+                    objects.extend(outputs.files.remove(OUTPUT));
+                    if !outputs.cached {
+                        routes.push(route);
+                        logs.push(outputs.log);
+                    }
+                }
+                Err(error) => {
+                    let is_repeat = has_failed.swap(!task.engine().keeps_going(), Relaxed);
+                    let objects = Err(if is_repeat { Error::WithBatch } else { error });
+                    return (Objects { objects, route }, logs);
+                }
+            }
+        }
+        (Objects { objects: Ok(objects), route: slowest(routes) }, logs)
     }
 
     fn compile_plainly(&self, task: &Task, compiler: &Compiler, input: &Input) -> Result<engine::Outputs> {

@@ -8,7 +8,7 @@ use toolchain::Result;
 use crate::{
     fork,
     merge::{self, Member},
-    text::{flatten::file_dependence, marker::quoted, pieces::Flattened, split::HEAD},
+    text::{flatten::file_dependence, marker::quoted, pieces::Flattened, split::is_head},
     unit_pass::{Compiler, Loaded, Merging, UnitPass},
     way::{Cause, Reason, Route},
 };
@@ -40,7 +40,7 @@ pub fn load<'a>(passes: &[&'a UnitPass]) -> Result<(Vec<Loaded<'a>>, Vec<Unshare
             .and_then(|head| file_dependence(&rest).map_or(Ok(head), Err))
         {
             Err(mut reason) => {
-                if let Some((file, _)) = reason.place.as_mut().filter(|(file, _)| file == HEAD) {
+                if let Some((file, _)) = reason.place.as_mut().filter(|(file, _)| is_head(file)) {
                     file.clone_from(&source.path);
                 }
                 refused.push((place, reason));

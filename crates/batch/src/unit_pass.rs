@@ -14,7 +14,7 @@ use toolchain::{
 use crate::{
     fork::identity,
     text::{pieces::Text, split::Split},
-    way::Reason,
+    way::{Cause, Reason},
 };
 
 /// A flattened text needs no search path and no forced header, and has no dependencies to list.
@@ -101,8 +101,11 @@ impl UnitPass {
         task.cached(&self.key())?.as_ref().map(decode).transpose()
     }
 
-    /// Returns the result as the cache has it.
+    /// Returns the result as the cache has it. A refusal is kept only if the pass's own text brought it about.
     pub fn store(&self, task: &Task, result: PassResult) -> Result<PassResult> {
+        if result.as_ref().is_err_and(|reason| reason.cause == Cause::Killed) {
+            return Ok(result);
+        }
         let label =
             format!("{} {}", pass::kind(self.compiler.target.as_ref()), self.compiler.subject_of(&self.name));
         store(task, result.is_ok().then_some(&label), &self.key(), result)

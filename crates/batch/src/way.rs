@@ -44,6 +44,7 @@ pub enum Cause {
     NoCompany,
     NoCommonPrefix,
     SharedCompileFailed,
+    Killed,
     Breaks(Rule),
 }
 
@@ -164,6 +165,7 @@ impl fmt::Display for Cause {
             Self::NoCompany => "no other source with its flags is compiled in the same job",
             Self::NoCommonPrefix => "no other source can be merged after the same headers",
             Self::SharedCompileFailed => "the faster way failed",
+            Self::Killed => "the faster way crashed or ran out of memory",
             Self::Breaks(rule) => match rule {
                 Rule::Pragma => "it has a pragma",
                 Rule::Using => "it imports names after other declarations",

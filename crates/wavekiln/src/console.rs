@@ -56,7 +56,7 @@ impl Console {
     pub fn on_event(&self, event: Event) {
         match event {
             Event::Explanation { label, reason } => self.line(&format!("explain: {label}: {reason}")),
-            Event::Warning(warning) => self.line(&format!("warning: {warning}")),
+            Event::Warning(warning) => self.line_once(&format!("warning: {warning}")),
             _ if self.quiet || self.bar().is_some() => {}
             Event::ActionRan { label, cost } if cost.seconds >= NOTABLE_SECONDS => {
                 print(&format!("{label}: {}, {}", duration(cost.seconds), size::show(cost.memory)));

@@ -104,7 +104,7 @@ impl Forking<'_> {
                     *outcome = read_leaf(&outputs, &leaf.node)?;
                     if let Some(Ok(Written { log, .. })) = outcome {
                         for (shown, own) in &leaf.includers {
-                            *log = log.replace(&format!("from {shown}"), &format!("from {own}"));
+                            *log = log.replace(shown, own);
                         }
                     }
                 }
@@ -193,7 +193,10 @@ pub fn unless_it_fails<T>(result: Result<T>) -> Result<std::result::Result<T, Re
     match result {
         Ok(value) => Ok(Ok(value)),
         Err(error) if !error.is_command_failure() => Err(error),
-        Err(Error::Engine(engine::Error::Failed { log, .. })) => Ok(Err(Reason::failure(&log))),
+        Err(Error::Engine(engine::Error::Failed { status, log, .. })) if status.code().is_some() => {
+            Ok(Err(Reason::failure(&log)))
+        }
+        Err(Error::Engine(_)) => Ok(Err(Cause::Killed.into())),
         Err(error) => Ok(Err(Reason::from(Cause::SharedCompileFailed).about(error.to_string()))),
     }
 }

@@ -67,7 +67,7 @@ impl Tree {
                 let differing = pairs.filter(|(shown, own)| shown != own);
                 self.leaves[member]
                     .includers
-                    .extend(differing.map(|(shown, own)| (shown.clone(), own.clone())));
+                    .extend(differing.map(|(shown, own)| (as_in_messages(shown), as_in_messages(own))));
             }
         }
 
@@ -90,6 +90,10 @@ impl Tree {
     fn add(&mut self, text: &str) {
         self.text.extend(text.as_bytes());
     }
+}
+
+fn as_in_messages((file, line): &(String, usize)) -> String {
+    format!("from {file}:{line}:")
 }
 
 fn shareable(text: &Text) -> &[Arc<Piece>] {

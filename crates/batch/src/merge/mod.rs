@@ -32,6 +32,10 @@
 //!    about something unused can be silenced by another tail, and that may be an error, so the prefix must also compile
 //!    by itself (`UnusedWarning`).
 //!
+//! Two things rest on the compiler. The cutter's order of helper functions follows clang's but is not always equal to
+//! it, and a reference to a class that only another member completes is marked `dereferenceable`. Neither changes what
+//! a program does, and `--check` shows whether a kernel's instructions are the same.
+//!
 //! Host passes are never merged. Clang writes `call` or `invoke` according to what it has already emitted, so a host
 //! function's IR would depend on its company.
 

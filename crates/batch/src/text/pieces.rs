@@ -12,7 +12,7 @@ use memchr::memmem;
 use super::{
     lex::{Kind, Token, tokens},
     marker::{Marker, quoted},
-    split::{HEAD, Split},
+    split::{Split, is_head},
 };
 
 #[derive(Clone, Default, PartialEq)]
@@ -23,8 +23,8 @@ pub struct Piece {
     /// How many conditionals and included files are open at its end. Each such conditional is on its taken branch.
     pub open_conditionals: usize,
     pub open_files: usize,
-    /// For each file that it includes, the `FILE:LINE:` that a message gives for the `#include`.
-    pub includers: Vec<String>,
+    /// For each file that it includes, the file and line of the `#include`.
+    pub includers: Vec<(String, usize)>,
     head_use: HeadUse,
 }
 
@@ -116,14 +116,15 @@ pub fn meaning(text: &[u8]) -> Digest {
 fn with_real_name(piece: &Piece, split: &Split) -> Piece {
     let (mut text, mut copied) = (Vec::new(), 0);
     for token in tokens(&piece.text) {
-        if let Some(marker) = Marker::parse(&token).filter(|marker| marker.path() == HEAD) {
+        if let Some(marker) = Marker::parse(&token).filter(|marker| is_head(&marker.path())) {
             let name = token.start + memmem::find(token.text, marker.file).unwrap_or_default();
             text.extend([&piece.text[copied..name], quoted(&split.path).as_bytes()].concat());
             copied = name + marker.file.len();
         }
     }
     text.extend(&piece.text[copied..]);
-    let includers = piece.includers.iter().map(|it| it.replacen(HEAD, &split.path, 1)).collect();
+    let mut includers = piece.includers.clone();
+    includers.iter_mut().filter(|(file, _)| is_head(file)).for_each(|(file, _)| file.clone_from(&split.path));
     let identity = match piece.head_use {
         HeadUse::HasCode => Digest::of([&piece.identity, split.path.as_bytes()].concat()).hash,
         _ => piece.identity,
@@ -150,8 +151,8 @@ struct Cutter {
     /// It does more than define macros, whose expansions have the file and line of their use.
     run_has_code: bool,
     run_is_heads: bool,
-    /// The `FILE:LINE:` at which the run starts.
-    run_place: String,
+    /// The file and line at which the run starts.
+    run_place: (String, usize),
 }
 
 impl Cutter {
@@ -176,8 +177,8 @@ impl Cutter {
             self.meaning.extend(b"\n#include\n");
         }
         let path = marker.path();
-        (self.run_start, self.run_is_heads) = (self.piece.text.len(), path == HEAD);
-        self.run_place = format!("{path}:{}:", marker.line);
+        (self.run_start, self.run_is_heads) = (self.piece.text.len(), is_head(&path));
+        self.run_place = (path, marker.line);
     }
 
     fn end_run(&mut self) {
@@ -219,7 +220,7 @@ mod tests {
     fn a_files_name_counts_only_where_it_has_text() {
         let (a, b) = (text("a.cpp", "// one"), text("b.cpp", "/* two */"));
         assert_eq!((a[0].identity, a[0].open_files, a[0].open_conditionals), (b[0].identity, 1, 0));
-        assert_eq!(b[0].includers, ["b.cpp:2:"]);
+        assert_eq!(b[0].includers, [("b.cpp".to_owned(), 2)]);
         assert_eq!(b[1].text, b"# 3 \"b.cpp\" 2\nint x;\n\n");
         assert_ne!(text("a.cpp", "int y;")[0].identity, text("b.cpp", "int y;")[0].identity);
     }

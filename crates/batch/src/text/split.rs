@@ -5,9 +5,14 @@ use engine::Blob;
 use super::lex::{Kind, Token, tokens};
 use crate::way::{Cause, Reason};
 
-/// The file that holds a head, whose name the markers of a flattened text have.
+/// The file that holds a head.
 pub const HEAD: &str = "wk-head";
 const HEAD_NAME: &str = "wavekiln-head.cpp";
+
+/// A flattened text's markers name a head by its file or by the path that it stands in for, as the compiler chooses.
+pub fn is_head(path: &str) -> bool {
+    path == HEAD || path.ends_with(HEAD_NAME)
+}
 
 pub struct Split {
     /// The source's name, in rooted form.
