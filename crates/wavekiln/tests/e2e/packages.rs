@@ -60,7 +60,7 @@ fn cargo_install_and_the_wheel_each_run_pooling_cmake_and_pip() {
     ));
     project.says(
         "WAVEKILN_EXPLAIN=1 PYTORCH_ROCM_ARCH='gfx942;gfx90a' pip/bin/pip install -v --no-build-isolation --no-index ./extension",
-        &["and 1 more for gfx90a", "2 sources in"],
+        &["device pass zeros.hip for gfx90a", "2 sources in"],
     );
     let (ran, launches) = project.run_on_standin("pip/bin/python -c 'import fill; fill.run()'");
     assert_eq!(launches.lines().count(), 2, "{}", ran.stderr);
